@@ -94,6 +94,8 @@ void add_convolution_cases(Cases& cases) {
   }
   // Wide enough for Winograd's transform on a CPU: odd sides, and more tiles than go through at once.
   add_convolutions(cases, {{3, 11, 9, 32, 3, 3, 1, 1}, 48}, /*reuses_filters=*/true);
+  // With so few tiles it transforms the filters as it goes, in whole blocks and a part of one.
+  add_convolutions(cases, {{2, 5, 4, 48, 3, 3, 1, 1}, 80}, /*reuses_filters=*/true);
   // A CPU unfolds the windows of so few pixels: an odd number of them, and two blocks of channels.
   for (const DType type : {DType::f32, DType::bf16})
     add_convolutions(cases, {{1, 25, 21, 80, 4, 4, 2, 2}, 35, type}, /*reuses_filters=*/false);

@@ -12,7 +12,7 @@
 namespace lockstep::detail {
 
 /// Raised by any change that alters the bits of training.
-inline constexpr std::int64_t kNumericsVersion = 5;
+inline constexpr std::int64_t kNumericsVersion = 6;
 
 /// Every tensor and shard starts on this boundary, so no element moves between a vector body and a tail.
 inline constexpr std::size_t kAlignment = 256;

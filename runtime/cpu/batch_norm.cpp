@@ -24,6 +24,17 @@ HWY_INLINE void for_each_strip(std::int64_t rows, std::int64_t columns, const Vi
   }
 }
 
+/// The elements of a band of `for_each_strip`, about.
+HWY_INLINE std::int64_t band_ahead(std::int64_t columns) {
+  return std::max<std::int64_t>(4096 / columns, 8) * columns;
+}
+
+/// Strips go through these arrays in an order that the processor does not foresee. Any may be null.
+template <DType type, class... Arrays>
+HWY_INLINE void prefetch_each(std::int64_t i, Arrays... arrays) {
+  ((arrays != nullptr ? Source{arrays, type}.prefetch(i) : void()), ...);
+}
+
 void column_moments(ColumnMoments k, std::byte* workspace) {
   const Source x{k.x, k.type};
   const std::int64_t columns = k.columns;
@@ -70,8 +81,10 @@ HWY_INLINE Floats optional_at(const void* array, DType type, std::int64_t i, std
 
 template <DType type>
 void normalize_columns_as(const NormalizeColumns k) {
+  const std::int64_t ahead = band_ahead(k.norm.columns);
   for_each_strip(k.norm.rows, k.norm.columns, [&](std::int64_t column, std::int64_t left) LOCKSTEP_INLINED {
     return [=, norm = StripNorm(k.norm, k.bias, column, left)](std::int64_t i) LOCKSTEP_INLINED {
+      prefetch_each<type>(i + ahead, k.norm.x, k.residual, k.out);
       const Floats y = norm.of_centred(Source{k.norm.x, type}.at(i, left) - norm.mean) +
                        optional_at(k.residual, type, i, left);
       Target{k.out, type}.set(i, left, k.relu ? hn::IfThenZeroElse(y <= splat(0), y) : y);
@@ -92,16 +105,14 @@ HWY_INLINE Floats gradient_at(const NormalizeColumnsGradient& k, const StripNorm
 template <DType type>
 void normalize_columns_gradient_as(const NormalizeColumnsGradient k, std::byte* workspace) {
   const Source x{k.norm.x, type};
-  const std::int64_t columns = k.norm.columns, ahead = std::max<std::int64_t>(4096 / columns, 8) * columns;
+  const std::int64_t columns = k.norm.columns, ahead = band_ahead(columns);
   sum_columns<2>(
       k.norm.rows, columns, workspace,
       [&](std::int64_t column, std::int64_t left) LOCKSTEP_INLINED {
         return [=, norm = StripNorm(k.norm, k.bias, column, left)](std::int64_t row,
                                                                    Floats* sums) LOCKSTEP_INLINED {
           const std::int64_t i = row * columns + column;
-          // These come from earlier passes, in an order that the processor does not foresee.
-          x.prefetch(i + ahead);
-          if (k.rectified != nullptr) Source{k.rectified, type}.prefetch(i + ahead);
+          prefetch_each<type>(i + ahead, k.norm.x, k.upstream, k.addend, k.rectified, k.dresidual);
           const Floats centred = x.at(i, left) - norm.mean, g = gradient_at<type>(k, norm, centred, i, left);
           sums[0] = sums[0] + g;
           sums[1] = hn::MulAdd(g, centred, sums[1]);
@@ -124,6 +135,7 @@ void normalize_columns_gradient_as(const NormalizeColumnsGradient k, std::byte* 
                    const Floats shift = load(k.dbias + column, left) * per_row,
                                 slope = load(k.dweight + column, left) * (per_row * norm.inverse);
                    return [=](std::int64_t i) LOCKSTEP_INLINED {
+                     prefetch_each<type>(i + ahead, k.norm.x, k.upstream, k.addend, k.dx);
                      const Floats centred = x.at(i, left) - norm.mean,
                                   g = gradient_at<type>(k, norm, centred, i, left);
                      Target{k.dx, type}.set(

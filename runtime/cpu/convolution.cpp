@@ -129,7 +129,7 @@ class OneDnnConvolutions final : public ConvolutionPlans {
     const void* const x = scratch.input(k.x, k.shape.windows.in_count());
     const void* const upstream = scratch.input(k.upstream, out_count(k.shape));
     const ConvolveFilterGradient wide{k.dfilters, upstream, x, computed(k.shape)};
-    if (winograd::pays_for_filter_gradient(wide.shape)) {
+    if (winograd::pays(wide.shape)) {
       winograd::run(wide, scratch.take(winograd::run(wide, nullptr)));
       return scratch.used();
     }
@@ -179,7 +179,8 @@ class OneDnnConvolutions final : public ConvolutionPlans {
   std::size_t convolve(const Convolution& shape, ConvolutionPass pass, const PackedFilters& filters,
                        Images<const void*> from, Images<void*> to, std::byte* workspace) {
     Scratch scratch(workspace, shape.type, widens(shape));
-    const void* const plain = scratch.input(filters.plain, shape.filter_count(), !filters.is_filled);
+    const bool reads_plain = !filters.is_filled || packed_sizes(shape, /*trains=*/false).forward == 0;
+    const void* const plain = scratch.input(filters.plain, shape.filter_count(), reads_plain);
     const void* const in = scratch.input(from.data, from.count);
     void* const out = scratch.output(to.data, to.count);
     if (winograd::pays(computed(shape))) {

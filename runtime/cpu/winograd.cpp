@@ -18,6 +18,14 @@ namespace {
 constexpr std::int64_t kPoints = 16, kTaps = 9;
 constexpr std::int64_t kChunk = 64;  // the tiles that are transformed at a time
 
+constexpr std::int64_t kBlockInputs = 32;  // of the filters that are not kept
+
+HWY_INLINE void prefetch_rows(const float* matrix, std::int64_t stride, Range rows, std::int64_t width) {
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    for (std::int64_t i = 0; i < width; i += kMaxLanes) __builtin_prefetch(matrix + row * stride + i, 0, 2);
+  }
+}
+
 // Each of these is one matrix, applied to vectors that lie `step` apart.
 struct TimesBTransposed {
   static constexpr int kIn = 4, kOut = 4;
@@ -137,30 +145,68 @@ class Tiling {
   std::int64_t across_, down_;
 };
 
-/// Filters as [panels of outputs][points][inputs][the panel's outputs]. The input's gradient is a convolution
-/// too, whose filters are turned half a circle and swap their inputs and outputs.
-void transform_filters(float* packed, const float* plain, std::int64_t inputs, std::int64_t outputs,
-                       bool turned) {
-  const std::int64_t input_step = turned ? outputs * kTaps : kTaps,
-                     output_step = turned ? kTaps : inputs * kTaps;
-  for (std::int64_t first = 0; first < outputs; first += kTileColumns) {
-    const std::int64_t width = std::min(kTileColumns, outputs - first);
-    const Points to{{packed + first * kPoints * inputs, inputs * width}, width};
-    for (std::int64_t input = 0; input < inputs; ++input) {
-      for (std::int64_t i = 0; i < width; i += kLanes) {
+/// Plain filters. The input's gradient is a convolution too, whose filters are turned half a circle and swap
+/// their inputs and outputs.
+class Filters {
+ public:
+  Filters(const void* plain, std::int64_t inputs, std::int64_t outputs, bool turned)
+      : plain_(static_cast<const float*>(plain)),
+        input_step_(turned ? outputs * kTaps : kTaps),
+        output_step_(turned ? kTaps : inputs * kTaps),
+        turned_(turned) {}
+
+  /// Fills a row of `to` for each input.
+  void transform_block(Points to, Range inputs, Range outputs) const {
+    turned_ ? transform_block<true>(to, inputs, outputs) : transform_block<false>(to, inputs, outputs);
+  }
+
+  /// One of `kPoints` parts of a block.
+  HWY_INLINE void prefetch(Range inputs, Range outputs, std::int64_t part) const {
+    const Range rows = turned_ ? inputs : outputs;
+    prefetch_rows(plain_ + inputs.begin * input_step_ + outputs.begin * output_step_,
+                  turned_ ? input_step_ : output_step_,
+                  {rows.size() * part / kPoints, rows.size() * (part + 1) / kPoints},
+                  (turned_ ? outputs : inputs).size() * kTaps);
+  }
+
+ private:
+  template <bool kTurned>
+  HWY_NOINLINE void transform_block(const Points to, Range inputs, Range outputs) const {
+    const std::int64_t step = kTurned ? kTaps : output_step_;
+    for (std::int64_t i = 0; i < outputs.size(); i += kLanes) {
+      const float* from = plain_ + inputs.begin * input_step_ + (outputs.begin + i) * step;
+      for (std::int64_t row = 0; row < inputs.size(); ++row, from += input_step_) {
         Floats taps[3][4];  // from taps 0, 4 and 5, which reads nothing past a filter
+#pragma GCC unroll 3
         for (int part = 0; part < 3; ++part) {
-          const float* const from =
-              plain + input * input_step + (first + i) * output_step + std::min(4 * part, 5);
-          load_four_columns([=](std::int64_t lane) -> const void* { return from + lane * output_step; },
-                            taps[part]);
+          load_four_columns(
+              [=](std::int64_t lane) -> const void* { return from + std::min(4 * part, 5) + lane * step; },
+              taps[part]);
         }
         const auto tap = [&](std::int64_t at)
                              HWY_ATTR { return at == 8 ? taps[2][3] : taps[at / 4][at % 4]; };
-        transform<TimesG>([&](std::int64_t at) HWY_ATTR { return turned ? tap(kTaps - 1 - at) : tap(at); },
+        transform<TimesG>([&](std::int64_t at) HWY_ATTR { return tap(kTurned ? kTaps - 1 - at : at); },
                           [&](std::int64_t point, Floats y)
-                              HWY_ATTR { store(y, to.at(point).row(input) + i); });
+                              HWY_ATTR { store(y, to.at(point).row(row) + i); });
       }
+    }
+  }
+
+  const float* plain_;
+  std::int64_t input_step_, output_step_;
+  bool turned_;
+};
+
+/// Transforms a block of the filters at a time, just before its only use, and fetches the next meanwhile.
+void multiply_by_plain(Points sums, Points images, std::int64_t tiles, const Filters& filters, Points block,
+                       std::int64_t inputs, Range panel, Range next_panel) {
+  for (std::int64_t first = 0; first < inputs; first += kBlockInputs) {
+    const std::int64_t end = std::min(first + kBlockInputs, inputs), next = end % inputs;
+    filters.transform_block(block, {first, end}, panel);
+    for (std::int64_t point = 0; point < kPoints; ++point) {
+      filters.prefetch({next, std::min(next + kBlockInputs, inputs)}, next > 0 ? panel : next_panel, point);
+      multiply({sums.at(point), first > 0}, plain(images.at(point).from(0, first)), block.at(point), tiles,
+               panel.size(), end - first, /*pairs=*/false);
     }
   }
 }
@@ -175,20 +221,32 @@ std::size_t convolve_in_tiles(const Convolve& k, bool turned, std::byte* memory)
   Workspace workspace(memory);
   const Points images = Points::take(workspace, chunk, staggered(inputs));
   const Points sums = Points::take(workspace, chunk, kTileColumns);
+  const bool keeps_filters = winograd::packed_bytes(k.shape) > 0;
+  const Points block = Points::take(workspace, keeps_filters ? 0 : kBlockInputs, kTileColumns);
   if (memory == nullptr) return workspace.used();
 
-  auto* const filters = static_cast<float*>(k.filters.packed);
-  if (!k.filters.is_filled)
-    transform_filters(filters, static_cast<const float*>(k.filters.plain), inputs, outputs, turned);
+  const Filters filters(k.filters.plain, inputs, outputs, turned);
+  const auto panel_from = [&](std::int64_t first) {
+    return Range{std::min(first, outputs), std::min(first + kTileColumns, outputs)};
+  };
   for (std::int64_t begin = 0; begin < tiling.count(); begin += chunk) {
     const Range tiles{begin, std::min(begin + chunk, tiling.count())};
     tiling.transform_images<TimesBTransposed>(images, static_cast<const float*>(k.x), inputs, tiles);
     for (std::int64_t first = 0; first < outputs; first += kTileColumns) {
-      const std::int64_t width = std::min(kTileColumns, outputs - first);
-      const Points panel{{filters + first * kPoints * inputs, inputs * width}, width};
-      for (std::int64_t point = 0; point < kPoints; ++point) {
-        multiply(into(sums.at(point)), plain(images.at(point)), panel.at(point), tiles.size(), width, inputs,
-                 /*pairs=*/false, /*fetches_next=*/point + 1 < kPoints);
+      const std::int64_t width = panel_from(first).size();
+      if (keeps_filters) {  // as [panels of outputs][points][inputs][the panel's outputs]
+        const Points panel{{static_cast<float*>(k.filters.packed) + first * kPoints * inputs, inputs * width},
+                           width};
+        if (begin == 0 && !k.filters.is_filled)
+          filters.transform_block(panel, {0, inputs}, panel_from(first));
+        for (std::int64_t point = 0; point < kPoints; ++point) {
+          multiply(into(sums.at(point)), plain(images.at(point)), panel.at(point), tiles.size(), width,
+                   inputs,
+                   /*pairs=*/false, /*fetches_next=*/point + 1 < kPoints);
+        }
+      } else {
+        multiply_by_plain(sums, images, tiles.size(), filters, block, inputs, panel_from(first),
+                          panel_from(first + kTileColumns));
       }
       float* const out = static_cast<float*>(k.out) + first;
       for (std::int64_t row = 0; row < tiles.size(); ++row) {
@@ -230,7 +288,11 @@ std::size_t filter_gradient_in_tiles(const ConvolveFilterGradient& k, std::byte*
       const std::int64_t width = std::min(kTileColumns, filters - filter);
       const Points sums{all_sums.all.from(0, keeps_sums ? filter * channels : 0), kTileColumns};
       for (std::int64_t channel = 0; channel < channels; channel += kChannels) {
+        float* const out = k.dfilters + (filter * channels + channel) * kTaps;
         for (std::int64_t point = 0; channel % height == 0 && point < kPoints; ++point) {
+          if (!keeps_sums)
+            prefetch_rows(out, channels * kTaps, {width * point / kPoints, width * (point + 1) / kPoints},
+                          kChannels * kTaps);
           multiply({sums.at(point), begin > 0}, transposed(images.at(point).from(0, channel)),
                    upstream.at(point).from(0, filter), height, width, tiles.size(), /*pairs=*/false);
         }
@@ -242,8 +304,8 @@ std::size_t filter_gradient_in_tiles(const ConvolveFilterGradient& k, std::byte*
                 [&](std::int64_t tap, Floats y) HWY_ATTR { store(y, taps.row(row * kTaps + tap) + i); });
           }
         }
-        pack({k.dfilters + (filter * channels + channel) * kTaps, channels * kTaps},
-             {taps.data, DType::f32, taps.stride, true}, width, kChannels * kTaps, /*pairs=*/false);
+        pack({out, channels * kTaps}, {taps.data, DType::f32, taps.stride, true}, width, kChannels * kTaps,
+             /*pairs=*/false);
       }
     }
   }
@@ -259,20 +321,18 @@ namespace lockstep::detail::cpu {
 HWY_EXPORT(convolve_in_tiles);
 HWY_EXPORT(filter_gradient_in_tiles);
 
-bool winograd::pays_for_filter_gradient(const Convolution& shape) {
+bool winograd::pays(const Convolution& shape) {
   const Windows& w = shape.windows;
   const auto is_wide = [](std::int64_t channels) { return channels >= 32 && channels % 16 == 0; };
   return shape.type == DType::f32 && w.window_height == 3 && w.window_width == 3 && w.stride == 1 &&
          w.padding == 1 && w.height >= 4 && w.width >= 4 && is_wide(w.channels) && is_wide(shape.filters);
 }
 
-// With fewer pixels, reading the larger filters costs more than the products that they save.
-bool winograd::pays(const Convolution& shape) {
-  return pays_for_filter_gradient(shape) && shape.windows.out_pixels() >= 128;
-}
-
+// Filters that meet few tiles would take longer to read in their larger form than to transform again.
 std::size_t winograd::packed_bytes(const Convolution& shape) {
-  return float_bytes(shape.filter_count() / 9 * 16);
+  const Windows& w = shape.windows;
+  const bool has_few_tiles = w.samples * ((w.height + 1) / 2) * ((w.width + 1) / 2) < 32;
+  return has_few_tiles ? 0 : float_bytes(shape.filter_count() / 9 * 16);
 }
 
 std::size_t winograd::run(const Convolve& kernel, std::byte* workspace) {

@@ -9,10 +9,9 @@
 // size.
 namespace lockstep::detail::cpu::winograd {
 
-/// Of the forward pass and the input's gradient.
 bool pays(const Convolution& shape);
-bool pays_for_filter_gradient(const Convolution& shape);
 
+/// 0 if the transformed filters are not kept.
 std::size_t packed_bytes(const Convolution& shape);
 
 std::size_t run(const Convolve& kernel, std::byte* workspace);
