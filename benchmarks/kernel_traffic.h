@@ -93,12 +93,21 @@ inline double of(const NormalizeGradient& k) {
          bytes(count, k.type) * one_if(k.dbranch) + partials(k);
 }
 
+inline double of(const SwiGlu& k) { return 3 * bytes(k.count, k.type); }
+inline double of(const SwiGluGradient& k) { return 5 * bytes(k.count, k.type); }
+inline double of(const Rotate& k) { return 2 * bytes(k.rows * k.heads * 2 * k.pairs, k.type); }
+
 inline double one_array(const AttentionInputs& in) {
   return bytes(in.samples * in.length * in.heads * in.head_size, in.type);
 }
-inline double of(const Attention& k) { return 4 * one_array(k.in); }
+inline double keys_and_values(const AttentionInputs& in) {
+  return 2 * one_array(in) / static_cast<double>(in.group);
+}
+inline double of(const Attention& k) { return 2 * one_array(k.in) + keys_and_values(k.in); }
 /// Both passes read q, k, v and the upstream, and the first the output too.
-inline double of(const AttentionGradient& k) { return (9 + 3) * one_array(k.in) + partials(k); }
+inline double of(const AttentionGradient& k) {
+  return 6 * one_array(k.in) + 3 * keys_and_values(k.in) + partials(k);
+}
 
 inline double of(const Transpose& k) {
   return bytes(k.batches * k.rows * k.columns, k.in_type) + bytes(k.batches * k.rows * k.columns, k.out_type);

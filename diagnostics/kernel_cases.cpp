@@ -13,6 +13,7 @@ std::vector<KernelFamily> kernel_families() {
           {"blocks", add_block_cases},
           {"embedding", add_embedding_cases},
           {"normalize", add_normalize_cases},
+          {"decoder", add_decoder_cases},
           {"attention", add_attention_cases},
           {"transpose", add_transpose_cases},
           {"convolution", add_convolution_cases},

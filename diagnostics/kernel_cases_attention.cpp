@@ -24,14 +24,19 @@ enum Feature : unsigned {
 struct Heads {
   Size samples, length, heads, head_size;
   unsigned features = 0;
+  Size group = 1, first_query = 0;
 
   bool has(Feature feature) const { return (features & feature) != 0; }
-  Heads with(Feature feature) const { return {samples, length, heads, head_size, features | feature}; }
+  Heads with(Feature feature) const {
+    return {samples, length, heads, head_size, features | feature, group, first_query};
+  }
   Size width() const { return heads * head_size; }
   Size positions() const { return samples * length; }
 
   std::string describe() const {
     std::string text = fmt::format("{} x {} x {} x {}", samples, length, heads, head_size);
+    if (group > 1) text += fmt::format(", groups of {}", group);
+    if (first_query > 0) text += fmt::format(", from query {}", first_query);
     unsigned feature = 1;
     for (const char* name : {"causal", "packed", "dropout", "padded right", "padded left", "holes",
                              "negative scale", "sharp", "tf32", "portable"}) {
@@ -62,7 +67,7 @@ const Size* key_mask(KernelBench& b, const Heads& h) {
 template <class Make>
 std::array<void*, 3> three_arrays(const Heads& h, DType type, Make make) {
   const Size count = h.positions() * h.width();
-  if (!h.has(kPacked)) return {make(count), make(count), make(count)};
+  if (!h.has(kPacked)) return {make(count), make(count / h.group), make(count / h.group)};
   auto* const rows = static_cast<std::byte*>(make(3 * count));
   const std::size_t third = h.width() * size_of(type);
   return {rows, rows + third, rows + 2 * third};
@@ -72,11 +77,13 @@ Attention forward_of(KernelBench& b, const Heads& h, DType type) {
   // Scores spread widely enough that single keys matter. Sharp ones would overflow an unshifted exponential.
   const auto [q, k, v] = three_arrays(h, type, [&](Size count) { return b.input(type, count); });
   const float scale = (h.has(kSharp) ? 150.0F : 4.0F) / std::sqrt(static_cast<float>(h.head_size));
-  return {b.output(type, h.positions() * h.width()),
-          b.output(h.positions() * h.heads),
-          {q, k, v, key_mask(b, h), h.samples, h.length, h.heads, h.head_size,
-           (h.has(kPacked) ? 3 : 1) * h.width(), h.has(kNegativeScale) ? -scale : scale, h.has(kCausal),
-           h.has(kDropped) ? kSomeDropout : DropoutMask{}, type, h.has(kTf32), h.has(kPortable)}};
+  const Size stride = (h.has(kPacked) ? 3 : 1) * h.width();
+  return {
+      b.output(type, h.positions() * h.width()),
+      b.output(h.positions() * h.heads),
+      {q, k, v, key_mask(b, h), h.samples, h.length, h.heads, h.head_size, stride, stride / h.group,
+       h.has(kNegativeScale) ? -scale : scale, h.has(kCausal), h.has(kDropped) ? kSomeDropout : DropoutMask{},
+       type, h.has(kTf32), h.has(kPortable), h.group, h.first_query}};
 }
 
 void add_attentions(Cases& cases, const Heads& h, DType type) {
@@ -88,7 +95,7 @@ void add_attentions(Cases& cases, const Heads& h, DType type) {
       h.has(kTf32) ? 4 * rounding_to(DType::f16) : std::max(rounding_to(type), kSummation);
   cases.push_back(
       {"attention " + size, tolerance, [=](KernelBench& b) { return forward_of(b, h, type); }, needs_bf16});
-  if (h.has(kSharp)) return;
+  if (h.has(kSharp) || h.first_query > 0) return;
   const auto gradient = [=](KernelBench& b, bool checks_arrays) {
     const Attention forward = forward_of(b, h, type);
     b.run_first(forward);
@@ -99,7 +106,7 @@ void add_attentions(Cases& cases, const Heads& h, DType type) {
   };
   cases.push_back({"attention_gradient " + size, 2 * tolerance,
                    [=](KernelBench& b) { return gradient(b, true); }, needs_bf16});
-  if (h.positions() > 140 || h.has(kPortable)) return;
+  if (h.positions() > 140 || h.has(kPortable) || h.group > 1) return;
   // Each term of these sums has the error above.
   cases.push_back({"attention_gradient's column sums " + size,
                    tolerance * (2 + std::sqrt(static_cast<double>(h.positions())) / 2),
@@ -134,7 +141,11 @@ void add_attention_cases(Cases& cases) {
                             {2, 65, 1, 80, kPaddedLeft | kPacked},
                             {1, 131, 1, 128, kCausal | kDropped},
                             {1, 35, 2, 136, kCausal},
-                            {1, 40, 1, 256, kPaddedRight | kPacked}}) {
+                            {1, 40, 1, 256, kPaddedRight | kPacked},
+                            {2, 37, 6, 16, kCausal | kPaddedRight | kDropped, 3},
+                            {1, 34, 2, 128, kCausal, 2},
+                            {1, 70, 4, 8, kCausal, 2, 69},
+                            {1, 150, 1, 24, kCausal, 1, 13}}) {
     for (const DType type : kFloatTypes) add_attentions(cases, heads, type);
     add_attentions(cases, heads.with(kPortable), DType::f32);
     if (!heads.has(kSharp) && heads.head_size <= 67) add_attentions(cases, heads.with(kTf32), DType::f32);

@@ -9,16 +9,17 @@ namespace {
 
 struct NormTypes {
   DType weight, activation;
+  bool is_rms = false;
 };
 
 /// Rows far from 0, which a variance from the sum of squares gets wrong.
 Normalize plain_normalize(KernelBench& b, Size rows, Size width, NormTypes types) {
   return {b.output(types.activation, rows * width),
-          b.output(rows),
+          types.is_rms ? nullptr : b.output(rows),
           b.output(rows),
           b.input(b.random(rows * width, 28, 36)),
           b.input(types.weight, width),
-          b.input(types.weight, width),
+          types.is_rms ? nullptr : b.input(types.weight, width),
           rows,
           width,
           1e-3F,
@@ -28,8 +29,8 @@ Normalize plain_normalize(KernelBench& b, Size rows, Size width, NormTypes types
 
 void add_normalizations(Cases& cases, Size samples, Size rows_per_sample, Size width, NormTypes types) {
   const Size rows = samples * rows_per_sample, n = rows * width;
-  const std::string size =
-      fmt::format("{} x {}, {} and {}", rows, width, to_string(types.weight), to_string(types.activation));
+  const std::string size = fmt::format("{}{} x {}, {} and {}", types.is_rms ? "rms " : "", rows, width,
+                                       to_string(types.weight), to_string(types.activation));
   const bool needs_bf16 = types.weight == DType::bf16;
   cases.push_back({"normalize " + size, kSummation,
                    [=](KernelBench& b) { return plain_normalize(b, rows, width, types); }, needs_bf16});
@@ -40,7 +41,7 @@ void add_normalizations(Cases& cases, Size samples, Size rows_per_sample, Size w
       b.run_first(forward);
       return NormalizeGradient{b.output(n),
                                b.output(width),
-                               b.output(width),
+                               types.is_rms ? nullptr : b.output(width),
                                b.input(types.activation, n),
                                forward.x,
                                forward.means,
@@ -86,7 +87,9 @@ void add_normalize_cases(Cases& cases) {
                                 {DType::bf16, DType::bf16},
                                 {DType::bf16, DType::f32},
                                 {DType::f16, DType::f16},
-                                {DType::f16, DType::f32}}) {
+                                {DType::f16, DType::f32},
+                                {DType::f32, DType::f32, true},
+                                {DType::bf16, DType::bf16, true}}) {
     for (const auto& [samples, rows_per_sample, width] :
          {std::tuple{1, 1, 1}, {3, 23, 8}, {2, 3, 37}, {2, 5, 768}, {5, 1, 1027}, {2, 3, 4200}})
       add_normalizations(cases, samples, rows_per_sample, width, types);

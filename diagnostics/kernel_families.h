@@ -22,6 +22,7 @@ void add_product_cases(Cases& cases);
 void add_block_cases(Cases& cases);
 void add_embedding_cases(Cases& cases);
 void add_normalize_cases(Cases& cases);
+void add_decoder_cases(Cases& cases);
 void add_attention_cases(Cases& cases);
 void add_transpose_cases(Cases& cases);
 void add_convolution_cases(Cases& cases);

@@ -29,6 +29,8 @@ Tensor leaky_relu(const Tensor& x, float negative_slope = 0.01F);
 Tensor tanh(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 Tensor silu(const Tensor& x);
+/// `silu(gate) * up` in one pass, for inputs of one shape.
+Tensor swiglu(const Tensor& gate, const Tensor& up);
 
 /// BERT uses the exact function, and GPT-2 the approximation.
 enum class Gelu : std::uint8_t { exact, tanh };

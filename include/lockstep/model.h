@@ -46,6 +46,11 @@ class Scope {
 
  private:
   friend struct BatchNorm;
+  friend struct KeyValueCache;
+  friend class LoraAdapter;
+
+  /// Zeros in the products' type, which keep what an op writes to them. They are not saved.
+  Tensor buffer(Shape shape) const;
 
   /// A running mean of what its op observes. It is saved with the weights, and has no gradient. A mean
   /// `of_squares` can outgrow fp16 where its values do not, so under that precision the model sees its square
@@ -71,7 +76,8 @@ class Batch {
   Tensors fields_;
 };
 
-/// A model has no state beside its parameters. Each device builds its own and calls it from its own thread.
+/// A model has no state beside its parameters and any `KeyValueCache`. Each device builds its own and calls
+/// it from its own thread.
 class Model {
  public:
   virtual ~Model() = default;

@@ -39,6 +39,10 @@ Tensor embedding(const Tensor& ids, const Tensor& table, std::int64_t padding_id
 /// `x + table[:length]` for x `[samples, length, width]`.
 Tensor add_positions(const Tensor& x, const Tensor& table);
 
+/// Rotary positions for x `[samples, length, heads * head size]`, as in Llama. In each head, the elements i
+/// and i + head size / 2 turn by their position times the fp32 `frequencies[i]`, which get no gradient.
+Tensor rotary(const Tensor& x, const Tensor& frequencies, std::int64_t first_position = 0);
+
 /// `x[:, 0]` for x `[samples, length, width]`.
 Tensor first_position(const Tensor& x);
 

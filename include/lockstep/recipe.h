@@ -42,6 +42,20 @@ struct ParameterGroup {
   std::optional<double> weight_decay{};
 };
 
+/// Low-rank adaptation. Each targeted `Linear` adds `scale() * B A x` to its result, and all but A and B is
+/// frozen.
+struct Lora {
+  std::int64_t rank = 0;  ///< 0 is off.
+  double alpha = 0;       ///< 0 is twice the rank.
+  double dropout = 0;     ///< Of A's input.
+  /// Layers, by their whole name or its last parts, such as "q_proj". `*` and `?` are wildcards. Empty is
+  /// all.
+  std::vector<std::string> targets{};
+  std::vector<std::string> trained_whole{};  ///< Layers, such as a new head, that are trained in full.
+
+  double scale() const { return alpha != 0 ? alpha / static_cast<double>(rank) : 2; }
+};
+
 /// What a step does when its loss or gradient holds NaN or infinity. An overflow that a smaller loss scale
 /// may cure is skipped in either case.
 enum class OnNonFinite : std::uint8_t { stop, skip };
@@ -65,6 +79,7 @@ struct Recipe {
   /// it, and a leading `!` takes tensors out again: {"*", "!fc"} trains only `fc.weight` and `fc.bias`.
   std::vector<std::string> freeze{};
   std::vector<ParameterGroup> groups{};
+  Lora lora{};
 };
 
 }  // namespace lockstep

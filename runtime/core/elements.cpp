@@ -24,6 +24,12 @@ std::size_t size_of(Element element) {
   return kSizes[static_cast<int>(element)];
 }
 
+DType dtype_for(Element element) {
+  if (element == Element::bf16) return DType::bf16;
+  if (element <= Element::f64) return DType::f32;
+  return element == Element::u8 ? DType::u8 : element == Element::i32 ? DType::i32 : DType::i64;
+}
+
 Tensor read_elements(Element element, std::endian order, const Shape& shape,
                      const std::function<void(std::byte*, std::size_t)>& read) {
   const std::size_t size = size_of(element), bytes = count_elements(shape) * size;

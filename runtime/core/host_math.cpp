@@ -40,6 +40,13 @@ double log(double x) {
   return 2 * s * series + exponent * std::numbers::ln2;
 }
 
+double exp(double x) {
+  const double doublings = std::round(x / std::numbers::ln2), rest = x - doublings * std::numbers::ln2;
+  double series = 1;
+  for (int term = 16; term >= 1; --term) series = 1 + series * rest / term;
+  return std::ldexp(series, static_cast<int>(doublings));
+}
+
 double power(double base, std::int64_t exponent) {
   double result = 1;
   for (; exponent > 0; exponent /= 2) {

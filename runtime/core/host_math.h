@@ -13,6 +13,9 @@ double cos_pi(double x);
 /// The natural logarithm.
 double log(double x);
 
+/// e ^ x, for x from -700 to 700.
+double exp(double x);
+
 /// base ^ exponent, for exponent >= 0.
 double power(double base, std::int64_t exponent);
 

@@ -22,6 +22,7 @@ struct Storage {
   /// Set for weights that may still be on their way from other devices. It has the compute queue wait for
   /// them.
   std::function<void()> await{};
+  std::function<Tensor()> read{};  ///< Set in place of `data` for a deferred tensor.
 };
 
 /// The library's way into a tensor.
@@ -73,10 +74,20 @@ std::shared_ptr<std::byte> allocate_host(std::size_t bytes);
 /// A host tensor that the caller is about to fill.
 Tensor uninitialized_host_tensor(DType dtype, Shape shape);
 
+/// A tensor that holds no memory. Each `to_host()` calls `read`, for a host tensor of this type and shape.
+inline Tensor deferred(DType dtype, Shape shape, std::function<Tensor()> read) {
+  return TensorAccess::make({.read = std::move(read)}, dtype, std::move(shape));
+}
+inline bool is_deferred(const Tensor& tensor) {
+  return tensor.defined() && TensorAccess::storage(tensor).read;
+}
+
 /// Of a host tensor, in memory of its own.
 Tensor host_copy(const Tensor& tensor);
 
-/// A host tensor of any dtype, as fp32.
-Tensor host_floats(const Tensor& tensor);
+/// Any tensor as an fp32 one on the host.
+Tensor host_floats(const Tensor& any);
+/// The same for a matrix, with its rows as columns.
+Tensor host_transposed(const Tensor& matrix);
 
 }  // namespace lockstep::detail

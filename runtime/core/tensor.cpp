@@ -108,7 +108,8 @@ Tensor host_copy(const Tensor& tensor) {
   return copy;
 }
 
-Tensor host_floats(const Tensor& tensor) {
+Tensor host_floats(const Tensor& any) {
+  Tensor tensor = any.to_host();
   if (tensor.dtype() == DType::f32) return tensor;
   Tensor result = uninitialized_host_tensor(DType::f32, tensor.shape());
   const auto convert = [&](auto values, auto to_float) {
@@ -122,6 +123,16 @@ Tensor host_floats(const Tensor& tensor) {
   if (tensor.dtype() == DType::bf16) convert(tensor.values<BFloat16>(), from_16_bits);
   if (tensor.dtype() == DType::f16) convert(tensor.values<Float16>(), from_16_bits);
   return result;
+}
+
+Tensor host_transposed(const Tensor& matrix) {
+  const Tensor from = host_floats(matrix);
+  const std::int64_t rows = from.shape()[0], columns = from.shape()[1];
+  Tensor to = uninitialized_host_tensor(DType::f32, {columns, rows});
+  const float* const in = data(from);
+  float* const out = data(to);
+  for (std::int64_t i = 0; i < rows * columns; ++i) out[i % columns * rows + i / columns] = in[i];
+  return to;
 }
 
 }  // namespace detail

@@ -7,8 +7,8 @@
 #include "runtime/cpu/sums_inl.h"
 #include "runtime/cpu/tiles_inl.h"
 
-// One head at a time is packed, and its queries are taken a band at a time against the keys
-// that they can see. A band's scores stay in the cache, and nothing grows with the square of the length.
+// One head of keys at a time is packed, and the queries of its group are taken a band at a time against the
+// keys that they can see. A band's scores stay in the cache, and nothing grows with the square of the length.
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::detail::cpu::HWY_NAMESPACE {
@@ -31,9 +31,9 @@ class Head {
 
   std::size_t workspace_bytes() const { return workspace_.used(); }
 
-  void select(std::int64_t sample, std::int64_t head) {
+  void select(std::int64_t sample, std::int64_t key_head) {
     sample_ = sample;
-    head_ = head;
+    key_head_ = key_head;
     visible_end_ = 0;
     for (std::int64_t key = 0; key < length_; ++key) {
       const bool visible =
@@ -41,13 +41,12 @@ class Head {
       hidden_.data[key] = visible ? 0 : 1;
       if (visible) visible_end_ = key + 1;
     }
-    pack(k_transposed_, rows_of(in_.k, in_.stride).transposed(), in_.head_size, visible_end_, pairs_);
+    pack(k_transposed_, key_rows_of(in_.k).transposed(), in_.head_size, visible_end_, pairs_);
   }
 
-  void forward(void* out, float* log_sums) const {
-    pack(k_or_v_, rows_of(in_.v, in_.stride), visible_end_, in_.head_size, pairs_);
-    for (std::int64_t first = 0; first < in_.length; first += kBand) {
-      const Band band = score(first);
+  void forward(void* out, float* log_sums) {
+    pack(k_or_v_, key_rows_of(in_.v), visible_end_, in_.head_size, pairs_);
+    for_each_band([&](const Band& band) HWY_ATTR {
       float tops[kBand] = {}, sums[kBand] = {};
       // In two loops, so that one row's reduction overlaps the next row's loads.
       for (std::int64_t row = 0; row < band.rows; ++row) tops[row] = scale_and_find_top(band, row);
@@ -55,24 +54,23 @@ class Head {
       multiply(into(band_), plain(weights_), k_or_v_, band.rows, in_.head_size, words_in(band.keys, pairs_),
                pairs_);
       for (std::int64_t row = 0; row < band.rows; ++row)
-        copy_out(out, out_stride(), first + row, band_.row(row),
+        copy_out(out, out_stride(), band.first + row, head_, band_.row(row),
                  sums[row] == 0 ? 0 : in_.dropout.scale / sums[row]);
       for (std::int64_t row = 0; row < band.rows; row += kLanes) {
         const Floats sum = load(sums + row), log_sum = hn::Add(load(tops + row), formula::log(sum));
         store(hn::IfThenElse(hn::Gt(sum, splat(0)), log_sum, sum),  // which keeps 0 and NaN
-              log_sums + row_of_log_sums() + first + row, band.rows - row);
+              log_sums + row_of_log_sums() + band.first + row, band.rows - row);
       }
-    }
+    });
   }
 
-  void backward(const AttentionGradient& k) const {
-    const Matrix queries = rows_of(in_.q, in_.stride), upstream = rows_of(k.upstream, out_stride());
-    pack(k_or_v_, rows_of(in_.k, in_.stride), visible_end_, in_.head_size, pairs_);
-    pack(v_transposed_, rows_of(in_.v, in_.stride).transposed(), in_.head_size, visible_end_, pairs_);
+  void backward(const AttentionGradient& k) {
+    pack(k_or_v_, key_rows_of(in_.k), visible_end_, in_.head_size, pairs_);
+    pack(v_transposed_, key_rows_of(in_.v).transposed(), in_.head_size, visible_end_, pairs_);
     std::fill_n(dk_.data, length_ * width_, 0.0F);
     std::fill_n(dv_.data, length_ * width_, 0.0F);
-    for (std::int64_t first = 0; first < in_.length; first += kBand) {
-      const Band band = score(first);
+    for_each_band([&](const Band& band) HWY_ATTR {
+      const Matrix queries = rows_of(in_.q, in_.stride), upstream = rows_of(k.upstream, out_stride());
       multiply_by_keys(dscores_, upstream, v_transposed_, band);
       differentiate_softmaxes(k, band);
       add_over_queries(dv_, weights_, upstream, band);
@@ -80,11 +78,11 @@ class Head {
       multiply(into(band_), plain(dweights_), k_or_v_, band.rows, in_.head_size, words_in(band.keys, pairs_),
                pairs_);
       for (std::int64_t row = 0; row < band.rows; ++row)
-        copy_out(k.dq, in_.stride, first + row, band_.row(row), in_.scale, k.sums[0]);
-    }
+        copy_out(k.dq, in_.stride, band.first + row, head_, band_.row(row), in_.scale, k.sums[0]);
+    });
     for (std::int64_t row = 0; row < in_.length; ++row) {
-      copy_out(k.dk, in_.stride, row, dk_.row(row), in_.scale, k.sums[1]);
-      copy_out(k.dv, in_.stride, row, dv_.row(row), in_.dropout.scale, k.sums[2]);
+      copy_out(k.dk, in_.key_stride, row, key_head_, dk_.row(row), in_.scale, k.sums[1]);
+      copy_out(k.dv, in_.key_stride, row, key_head_, dv_.row(row), in_.dropout.scale, k.sums[2]);
     }
   }
 
@@ -92,20 +90,31 @@ class Head {
   std::int64_t out_stride() const { return in_.heads * in_.head_size; }
   std::int64_t row_of_log_sums() const { return (sample_ * in_.heads + head_) * in_.length; }
 
+  template <class Work>
+  void for_each_band(const Work& work) {
+    for (head_ = key_head_ * in_.group; head_ < (key_head_ + 1) * in_.group; ++head_) {
+      for (std::int64_t first = in_.first_query; first < in_.length; first += kBand) work(score(first));
+    }
+  }
+
   Matrix rows_of(const void* array, std::int64_t stride) const {
     return Matrix{array, in_.type, stride}.from(sample_ * in_.length, head_ * in_.head_size);
   }
 
-  void copy_out(void* array, std::int64_t stride, std::int64_t position, const float* row, float factor,
-                float* column_sums = nullptr) const {
+  Matrix key_rows_of(const void* array) const {
+    return Matrix{array, in_.type, in_.key_stride}.from(sample_ * in_.length, key_head_ * in_.head_size);
+  }
+
+  void copy_out(void* array, std::int64_t stride, std::int64_t position, std::int64_t head, const float* row,
+                float factor, float* column_sums = nullptr) const {
     const Target to{array, in_.type};
-    const std::int64_t first = (sample_ * in_.length + position) * stride + head_ * in_.head_size,
+    const std::int64_t first = (sample_ * in_.length + position) * stride + head * in_.head_size,
                        size = in_.head_size;
     for (std::int64_t i = 0; i < size; i += kLanes) {
       const Floats values = hn::MulAdd(load(row + i), splat(factor), splat(0));  // clears the sign of a zero
       to.set(first + i, size - i, values);
       if (column_sums == nullptr) continue;
-      float* const sums = column_sums + head_ * size + i;
+      float* const sums = column_sums + head * size + i;
       store(hn::Add(load(sums, size - i), values), sums, size - i);
     }
   }
@@ -301,15 +310,15 @@ class Head {
               dscores_ = per_key(kBand), words_ = per_key(kBand), hidden_ = per_key(1);
   // The probabilities that dropout kept, and the scores' gradients, as products read them.
   const Dense weights_ = pairs_ ? per_key(kBand) : scores_, dweights_ = pairs_ ? per_key(kBand) : dscores_;
-  std::int64_t sample_ = 0, head_ = 0, visible_end_ = 0;
+  std::int64_t sample_ = 0, key_head_ = 0, head_ = 0, visible_end_ = 0;
 };
 
 std::size_t attention_workspace(const AttentionInputs& in) { return Head(in, nullptr).workspace_bytes(); }
 
 void attention(const Attention& k, std::byte* workspace) {
   Head head(k.in, workspace);
-  for (std::int64_t i = 0; i < k.in.samples * k.in.heads; ++i) {
-    head.select(i / k.in.heads, i % k.in.heads);
+  for (std::int64_t i = 0, heads = k.in.heads / k.in.group; i < k.in.samples * heads; ++i) {
+    head.select(i / heads, i % heads);
     head.forward(k.out, k.log_sums);
   }
 }
@@ -319,8 +328,8 @@ void attention_gradient(const AttentionGradient& k, std::byte* workspace) {
     if (sums != nullptr) std::fill_n(sums, k.in.heads * k.in.head_size, 0.0F);
   }
   Head head(k.in, workspace);
-  for (std::int64_t i = 0; i < k.in.samples * k.in.heads; ++i) {
-    head.select(i / k.in.heads, i % k.in.heads);
+  for (std::int64_t i = 0, heads = k.in.heads / k.in.group; i < k.in.samples * heads; ++i) {
+    head.select(i / heads, i % heads);
     head.backward(k);
   }
 }

@@ -114,6 +114,46 @@ void map_and_sum(const MapAndSum& k, std::byte* workspace) {
   map_and_sum_by<tanh_gradient>(k, workspace);
 }
 
+void swiglu(const SwiGlu k) {
+  with_type(k.type, [=]<class T>(T) HWY_ATTR {
+    const Source gate{k.gate, dtype_of<T>()}, up{k.up, dtype_of<T>()};
+    const Target out{k.out, dtype_of<T>()};
+    for_each_vector(k.count, [=](std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
+      out.set(i, left, formula::swiglu(gate.at(i, left), up.at(i, left)));
+    });
+  });
+}
+
+void swiglu_gradient(const SwiGluGradient k) {
+  with_type(k.type, [=]<class T>(T) HWY_ATTR {
+    constexpr DType kType = dtype_of<T>();
+    for_each_vector(k.count, [=](std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
+      Floats gate = Source{k.gate, kType}.at(i, left), up = Source{k.up, kType}.at(i, left);
+      formula::differentiate_swiglu(Source{k.upstream, kType}.at(i, left), gate, up);
+      Target{k.dgate, kType}.set(i, left, gate);
+      Target{k.dup, kType}.set(i, left, up);
+    });
+  });
+}
+
+void rotate(const Rotate k) {
+  const Source in{k.in, k.type};
+  const Target out{k.out, k.type};
+  for (std::int64_t row = 0; row < k.rows; ++row) {
+    const Floats position = splat(static_cast<float>(k.first_position + row % k.length));
+    for_each_vector(k.pairs, [=](std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
+      const formula::Turn turn = formula::turn_by(position * load(k.frequencies + i, left), k.direction);
+      for (std::int64_t head = 0; head < k.heads; ++head) {
+        const std::int64_t first = (row * k.heads + head) * 2 * k.pairs + i, second = first + k.pairs;
+        Floats x = in.at(first, left), y = in.at(second, left);
+        formula::rotate(turn, x, y);
+        out.set(first, left, x);
+        out.set(second, left, y);
+      }
+    });
+  }
+}
+
 void dropout(ApplyDropout k, Range elements) {
   const Source in{k.in, k.in_type};
   const Target out{k.out, k.out_type};
@@ -167,6 +207,9 @@ HWY_EXPORT(fill);
 HWY_EXPORT(cast);
 HWY_EXPORT(map);
 HWY_EXPORT(map_and_sum);
+HWY_EXPORT(swiglu);
+HWY_EXPORT(swiglu_gradient);
+HWY_EXPORT(rotate);
 HWY_EXPORT(dropout);
 HWY_EXPORT(fold);
 HWY_EXPORT(target);
@@ -178,6 +221,9 @@ void run(const Map& kernel) { HWY_DYNAMIC_DISPATCH(map)(kernel); }
 void run(const MapAndSum& kernel, std::byte* workspace) {
   HWY_DYNAMIC_DISPATCH(map_and_sum)(kernel, workspace);
 }
+void run(const SwiGlu& kernel) { HWY_DYNAMIC_DISPATCH(swiglu)(kernel); }
+void run(const SwiGluGradient& kernel) { HWY_DYNAMIC_DISPATCH(swiglu_gradient)(kernel); }
+void run(const Rotate& kernel) { HWY_DYNAMIC_DISPATCH(rotate)(kernel); }
 void run(const ApplyDropout& kernel) { run(kernel, {0, kernel.rows * kernel.width}); }
 void run(const ApplyDropout& kernel, Range elements) { HWY_DYNAMIC_DISPATCH(dropout)(kernel, elements); }
 

@@ -50,6 +50,10 @@ void run(const ShiftLabels& kernel);
 void run(const Normalize& kernel);
 void run(const NormalizeGradient& kernel, std::byte* workspace);
 
+void run(const SwiGlu& kernel);
+void run(const SwiGluGradient& kernel);
+void run(const Rotate& kernel);
+
 void run(const Attention& kernel, std::byte* workspace);
 void run(const AttentionGradient& kernel, std::byte* workspace);
 

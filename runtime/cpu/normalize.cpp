@@ -24,14 +24,14 @@ void normalize_as(Normalize k) {
   for (std::int64_t begin = 0; begin < k.rows; begin += kRowsAtOnce) {
     const std::int64_t end = std::min(begin + kRowsAtOnce, k.rows);
     if (k.branch != nullptr) run(add_branch, {begin * width, end * width});
-    for (std::int64_t row = begin; row < end; ++row) {
+    for (std::int64_t row = begin; k.means != nullptr && row < end; ++row) {
       k.means[row] = sum_row(width, [=](std::int64_t i, std::int64_t left)
                                         LOCKSTEP_INLINED { return load(s + row * width + i, left); }) /
                      static_cast<float>(width);
     }
     for (std::int64_t row = begin; row < end; ++row) {
       const float squares =
-          sum_row(width, [=, mean = splat(k.means[row])](std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
+          sum_row(width, [=, mean = splat(k.mean(row))](std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
             const Floats centred = load(s + row * width + i, left) - mean;
             return centred * centred;
           });
@@ -39,10 +39,11 @@ void normalize_as(Normalize k) {
           hn::GetLane(formula::inverse_deviation(splat(squares / static_cast<float>(width)), k.eps));
     }
     for (std::int64_t row = begin; row < end; ++row) {
-      const Floats mean = splat(k.means[row]), inverse = splat(k.inverse_deviations[row]);
+      const Floats mean = splat(k.mean(row)), inverse = splat(k.inverse_deviations[row]);
       for_each_vector(width, [&](std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
         const Floats unit = (load(s + row * width + i, left) - mean) * inverse;
-        out.set(row * width + i, left, hn::MulAdd(unit, weight.at(i, left), bias.at(i, left)));
+        out.set(row * width + i, left,
+                hn::MulAdd(unit, weight.at(i, left), k.bias != nullptr ? bias.at(i, left) : splat(0)));
       });
     }
   }
@@ -81,7 +82,7 @@ void differentiate_norm(const NormalizeGradient k, Range rows) {
   const std::int64_t width = k.width;
   const float per_element = 1 / static_cast<float>(width);
   const auto unit_at = [&](std::int64_t row, std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
-    return (load(k.s + row * width + i, left) - splat(k.means[row])) * splat(k.inverse_deviations[row]);
+    return (load(k.s + row * width + i, left) - splat(k.mean(row))) * splat(k.inverse_deviations[row]);
   };
   float shifts[kRowsAtOnce], slopes[kRowsAtOnce];
   for (std::int64_t row = rows.begin; row < rows.end; ++row) {
@@ -93,12 +94,13 @@ void differentiate_norm(const NormalizeGradient k, Range rows) {
           terms[0] = upstream.at(row * width + i, left) * weight.at(i, left);
           terms[1] = terms[0] * unit_at(row, i, left);
         });
-    shifts[row - rows.begin] = total * per_element;
+    shifts[row - rows.begin] = k.means != nullptr ? total * per_element : 0;
     slopes[row - rows.begin] = along_unit * per_element;
   }
   for_each_vector(width, [&](std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
     const Floats own_weight = weight.at(i, left);
-    Floats dweight = load(k.dweight + i, left), dbias = load(k.dbias + i, left);
+    Floats dweight = load(k.dweight + i, left),
+           dbias = k.means != nullptr ? load(k.dbias + i, left) : splat(0);
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
       float* const ds = k.ds + row * width + i;
       const Floats unit = unit_at(row, i, left), dy = upstream.at(row * width + i, left);
@@ -110,22 +112,24 @@ void differentiate_norm(const NormalizeGradient k, Range rows) {
             ds, left);
     }
     store(dweight, k.dweight + i, left);
-    store(dbias, k.dbias + i, left);
+    if (k.means != nullptr) store(dbias, k.dbias + i, left);
   });
 }
 
 void normalize_gradient(NormalizeGradient k, std::byte* workspace) {
-  float* const outputs[] = {k.dweight, k.dbias, k.dbranch_sums};
-  sum_columns_by_rows(
-      k.rows, k.width, workspace, {outputs, k.dbranch_sums != nullptr ? 3U : 2U}, [&](Range run) HWY_ATTR {
-        for (std::int64_t row = run.begin; row < run.end;) {
-          const Range rows{row, std::min(row + kRowsAtOnce, run.end)};
-          with_type(k.type, [&]<class T>(T) HWY_ATTR { differentiate_norm<dtype_of<T>()>(k, rows); });
-          for (; row < rows.end; ++row) {
-            if (k.dbranch != nullptr || k.dbranch_sums != nullptr) differentiate_branch(k, row);
-          }
-        }
-      });
+  const ColumnOutputs outputs = k.column_outputs();
+  sum_columns_by_rows(k.rows, k.width, workspace, {outputs.begin(), std::ranges::find(outputs, nullptr)},
+                      [&](Range run) HWY_ATTR {
+                        for (std::int64_t row = run.begin; row < run.end;) {
+                          const Range rows{row, std::min(row + kRowsAtOnce, run.end)};
+                          with_type(k.type,
+                                    [&]<class T>(T) HWY_ATTR { differentiate_norm<dtype_of<T>()>(k, rows); });
+                          for (; row < rows.end; ++row) {
+                            if (k.dbranch != nullptr || k.dbranch_sums != nullptr)
+                              differentiate_branch(k, row);
+                          }
+                        }
+                      });
 }
 
 }  // namespace lockstep::detail::cpu::HWY_NAMESPACE

@@ -19,13 +19,18 @@ class Fp32Tiles {
   __device__ static int element_of(int c) { return c / 4 * kGroup + 4 * lane_in_quad() + c % 4; }
   __device__ const QueryFacts* facts() const { return facts_ + current_; }
 
+  __device__ __forceinline__ void sweep_over(HeadRows a, HeadRows b, const QueryFacts* facts = nullptr) {
+    swept_[0] = a;
+    swept_[1] = b;
+    facts_ = facts;
+  }
+
  protected:
   static constexpr int kPitch = kSlice + 4;  // so that eight rows lie in different banks
   // Of every 16 elements of the sums, a lane has four neighbours, which it can read in one access.
   static constexpr int kGroup = 4 * kQuad;
 
-  __device__ Fp32Tiles(const BlockPlace& place, const HeadRows (&swept)[2], const QueryFacts* facts)
-      : place_(place), swept_{swept[0], swept[1]}, facts_(facts) {}
+  __device__ explicit Fp32Tiles(const BlockPlace& place) : place_(place) {}
 
   /// The row of a thread's cells at[r], among the block's.
   __device__ static std::ptrdiff_t own_row(int r) {
@@ -123,8 +128,8 @@ class Fp32Tiles {
   }
 
   BlockPlace place_;
-  HeadRows swept_[2];
-  const QueryFacts* facts_;
+  HeadRows swept_[2] = {};
+  const QueryFacts* facts_ = nullptr;
   int current_ = 0, next_ = 0;
 
  private:
@@ -154,9 +159,8 @@ class ResidentCore : public Fp32Tiles {
   __device__ static DType type_of(const AttentionInputs& /*in*/) { return DType::f32; }
   __host__ __device__ static int slices(int /*head_size*/) { return 1; }
 
-  __device__ __forceinline__ ResidentCore(const BlockPlace& place, const HeadRows (&own)[kOwnOperands],
-                                          const HeadRows (&swept)[2], const QueryFacts* facts = nullptr)
-      : Fp32Tiles(place, swept, facts) {
+  __device__ __forceinline__ ResidentCore(const BlockPlace& place, const HeadRows (&own)[kOwnOperands])
+      : Fp32Tiles(place) {
 #pragma unroll
     for (int i = 0; i < kOwnOperands; ++i)
       copy_rows<4>(memory().own[i], own[i], place.first_row, rows_in_block(), 0);
@@ -237,9 +241,8 @@ class SlicedCore : public Fp32Tiles {
   __host__ __device__ static int slices(int head_size) { return ceil_div(head_size, kSlice); }
 
   template <int kOwnOperands>
-  __device__ __forceinline__ SlicedCore(const BlockPlace& place, const HeadRows (&own)[kOwnOperands],
-                                        const HeadRows (&swept)[2], const QueryFacts* facts = nullptr)
-      : Fp32Tiles(place, swept, facts), own_{own[0], own[kOwnOperands - 1]} {}
+  __device__ __forceinline__ SlicedCore(const BlockPlace& place, const HeadRows (&own)[kOwnOperands])
+      : Fp32Tiles(place), own_{own[0], own[kOwnOperands - 1]} {}
 
   __device__ void fetch(int first) { next_ = first; }
   __device__ void advance() { current_ = next_; }

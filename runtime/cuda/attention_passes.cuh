@@ -5,20 +5,20 @@
 // Attention's three kernels. Each output row has one owner, so nothing is added across blocks, at the price
 // of computing the scores in both backward passes.
 //
-// A `Core` multiplies the tiles. It is made from one or two operands with the block's own rows, and two whose
-// rows are swept, and has:
+// A `Core` multiplies the tiles. It is made from one or two operands with the block's own rows, and has:
 //
 //   Scores                       a thread's cells of [kWarpRows, kColumns]
 //   Sums                         its cells of [kWarpRows, a slice of the head]
 //   element_of(c)                the element of the slice that a lane has in its cells c of the sums
+//   sweep_over(a, b, facts)      names the two operands whose rows are swept
 //   fetch(first), advance()      name the next tile of swept rows, and make it the current one
 //   scores<i>()                  own[i] @ swept[i]^T
 //   accumulate<i>(sums, scores)  sums += scores @ swept[i]
 //   dot_rows(a, b, row)          the dot product of that row of two arrays, to each lane of a quad
 //   facts()                      the QueryFacts of the current tile
 //   write<i>(sums, rows)         stores the sums; own[i] is lost
-//   kIsExact                     whether it computes as docs/portable.md says, or with the card's
-//   approximations kWarpsMayRest                whether the warps need not all call the products
+//   kIsExact                     whether it computes as docs/portable.md says, with no approximations
+//   kWarpsMayRest                whether the warps need not all call the products
 namespace lockstep::detail::cuda {
 
 // Leaves each thread all 255 registers. Without a number, ptxas may spill to fit one more block.
@@ -130,9 +130,9 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks) attend(con
   using Scores = typename Core::Scores;
   if (!Core::is_supported()) return __trap();
   const AttentionInputs& in = k.in;
-  const BlockPlace place = place_block<Core>(in, /*last_rows_first=*/true);
-  Core core(place, {place.rows_of(in.q, in.stride)},
-            {place.rows_of(in.k, in.stride), place.rows_of(in.v, in.stride)});
+  const BlockPlace place = place_block<Core>(in, Owns::queries);
+  Core core(place, {place.rows_of(in.q, in.stride)});
+  core.sweep_over(place.key_rows_of(in.k, in), place.key_rows_of(in.v, in));
 
   // Only a positive factor can wait until after the mask and the maximum.
   const float whole_factor = in.scale * Powers<Core>::kOfE;
@@ -213,10 +213,10 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks) query_grad
   static_assert(kFactsPadding % (kAttentionWarps * Core::kWarpRows) == 0);
   if (!Core::is_supported()) return __trap();
   const AttentionInputs& in = k.in;
-  const BlockPlace place = place_block<Core>(in, /*last_rows_first=*/true);
+  const BlockPlace place = place_block<Core>(in, Owns::queries);
   const HeadRows upstream = place.rows_of(k.upstream, in.heads * in.head_size);
-  Core core(place, {place.rows_of(in.q, in.stride), upstream},
-            {place.rows_of(in.k, in.stride), place.rows_of(in.v, in.stride)});
+  Core core(place, {place.rows_of(in.q, in.stride), upstream});
+  core.sweep_over(place.key_rows_of(in.k, in), place.key_rows_of(in.v, in));
 
   QueryFacts facts[Scores::kRows];
   QueryFacts* const saved = k.facts + head_start(in, place, round_up(place.length, kFactsPadding));
@@ -256,10 +256,8 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks)
   using Scores = typename Core::Scores;
   if (!Core::is_supported()) return __trap();
   const AttentionInputs& in = k.in;
-  const BlockPlace place = place_block<Core>(in, /*last_rows_first=*/false);
-  Core core(place, {place.rows_of(in.k, in.stride), place.rows_of(in.v, in.stride)},
-            {place.rows_of(in.q, in.stride), place.rows_of(k.upstream, in.heads * in.head_size)},
-            k.facts + head_start(in, place, round_up(place.length, kFactsPadding)));
+  BlockPlace place = place_block<Core>(in, Owns::keys);
+  Core core(place, {place.key_rows_of(in.k, in), place.key_rows_of(in.v, in)});
 
   const int last_row = min(place.length, place.first_row + kAttentionWarps * Core::kWarpRows) - 1;
   const bool any_key = find_tile<kWarp>(mask_of(in, place), place.first_row, last_row + 1).present != 0;
@@ -268,28 +266,42 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks)
   const int first_query = in.causal ? place.warp_row : 0,
             warp_begin = place.warp_row < place.length ? first_query : INT32_MAX;
   typename Core::Sums dk{}, dv{};
-  sweep(core, nullptr, in.causal ? place.first_row : 0, any_key ? place.length : 0,
-        [&](const ColumnTile& tile) {
-          if (Core::kWarpsMayRest && tile.first + Core::kColumns <= warp_begin) return;
-          KeptByKey<Scores> kept;
-          if (drops) kept.draw(in.dropout, place, tile.first);
-          const QueryFacts* const facts = core.facts() + first_column();
-          Scores weights = core.template scores<0>();
-          Scores::each([&](int r, int c) {
-            weights.at[r][c] = Powers<Core>::of(weights.at[r][c], factor, facts[column_offset(c)].log_sum);
-          });
-          if (in.causal && tile.first < last_row)
-            hide(weights, 0, [&](int r) { return ~low_bits(place.row(r) - tile.first); });
-          Scores gradients = core.template scores<1>();
-          if (drops) kept.clear_dropped(gradients);
-          Scores::each([&](int r, int c) {
-            gradients.at[r][c] = weights.at[r][c] * fmaf(gradients.at[r][c], in.dropout.scale,
-                                                         -facts[column_offset(c)].mean_gradient);
-          });
-          core.template accumulate<0>(dk, gradients);
-          if (drops) kept.clear_dropped(weights);
-          core.template accumulate<1>(dv, weights);
-        });
+  const auto add_tile = [&](const ColumnTile& tile) {
+    if (Core::kWarpsMayRest && tile.first + Core::kColumns <= warp_begin) return;
+    KeptByKey<Scores> kept;
+    if (drops) kept.draw(in.dropout, place, tile.first);
+    const QueryFacts* const facts = core.facts() + first_column();
+    Scores weights = core.template scores<0>();
+    Scores::each([&](int r, int c) {
+      weights.at[r][c] = Powers<Core>::of(weights.at[r][c], factor, facts[column_offset(c)].log_sum);
+    });
+    if (in.causal && tile.first < last_row)
+      hide(weights, 0, [&](int r) { return ~low_bits(place.row(r) - tile.first); });
+    Scores gradients = core.template scores<1>();
+    if (drops) kept.clear_dropped(gradients);
+    Scores::each([&](int r, int c) {
+      gradients.at[r][c] = weights.at[r][c] *
+                           fmaf(gradients.at[r][c], in.dropout.scale, -facts[column_offset(c)].mean_gradient);
+    });
+    core.template accumulate<0>(dk, gradients);
+    if (drops) kept.clear_dropped(weights);
+    core.template accumulate<1>(dv, weights);
+  };
+  // The heads of a group add to the same sums in turn, so no head has a copy of the keys or of their
+  // gradients.
+  HeadRows queries = place.rows_of(in.q, in.stride),
+           upstream = place.rows_of(k.upstream, in.heads * in.head_size);
+  const QueryFacts* head_facts = k.facts + head_start(in, place, round_up(place.length, kFactsPadding));
+  const auto group = static_cast<unsigned>(in.group);
+#pragma unroll 1
+  do {
+    core.sweep_over(queries, upstream, head_facts);
+    sweep(core, nullptr, in.causal ? place.first_row : 0, any_key ? place.length : 0, add_tile);
+    queries.data += place.head_size * element_bytes(place.type);
+    upstream.data += place.head_size * element_bytes(place.type);
+    head_facts += round_up(place.length, kFactsPadding);
+  } while (++place.head % group != 0);
+  place = place_block<Core>(in, Owns::keys);  // again, since there was no register to keep it in
 
   // Rows never mix, so whatever a masked key has gathered can wait until now to be thrown away.
   const std::int64_t* const mask = mask_of(in, place);
@@ -301,15 +313,16 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks)
     dk.at[r][c] = shown[r] ? scaled(dk.at[r][c], in.scale) : 0;
     dv.at[r][c] = shown[r] ? scaled(dv.at[r][c], in.dropout.scale) : 0;
   });
-  core.template write<0>(dk, place.rows_of(k.dk, in.stride));
-  core.template write<1>(dv, place.rows_of(k.dv, in.stride));
+  core.template write<0>(dk, place.key_rows_of(k.dk, in));
+  core.template write<1>(dv, place.key_rows_of(k.dv, in));
   share_column_sums<Core>(k, 1, place, dk);
   share_column_sums<Core>(k, 2, place, dv);
 }
 
 template <class Core>
 void launch_attention(const Attention& k, const Context& context) {
-  launch<attend<Core>, Core::kSharedBytes>(count_blocks<Core>(k.in), kAttentionThreads, context.stream, k);
+  launch<attend<Core>, Core::kSharedBytes>(count_blocks<Core>(k.in, Owns::queries), kAttentionThreads,
+                                           context.stream, k);
 }
 
 template <class Core>
@@ -321,12 +334,13 @@ void launch_attention(const AttentionGradient& k, const Context& context) {
   const GradientPass pass{
       k, reinterpret_cast<QueryFacts*>(context.workspace),
       k.sums[0] != nullptr ? reinterpret_cast<float*>(context.workspace + facts_bytes(in)) : nullptr};
-  launch<query_gradient<Core>, Core::kSharedBytes>(count_blocks<Core>(in), kAttentionThreads, context.stream,
-                                                   pass);
-  launch<key_value_gradient<Core>, Core::kSharedBytes>(count_blocks<Core>(in), kAttentionThreads,
+  launch<query_gradient<Core>, Core::kSharedBytes>(count_blocks<Core>(in, Owns::queries), kAttentionThreads,
+                                                   context.stream, pass);
+  launch<key_value_gradient<Core>, Core::kSharedBytes>(count_blocks<Core>(in, Owns::keys), kAttentionThreads,
                                                        context.stream, pass);
   if (pass.shares == nullptr) return;
-  sum_columns_of_each(k.sums, pass.shares, in.samples * ceil_div<std::int64_t>(in.length, Core::kWarpRows),
+  sum_columns_of_each({k.sums[0], k.sums[1], k.sums[2]}, pass.shares,
+                      in.samples * ceil_div<std::int64_t>(in.length, Core::kWarpRows),
                       in.heads * in.head_size, context.stream);
 }
 

@@ -38,11 +38,16 @@ class TensorCore {
   __host__ __device__ static int slices(int /*head_size*/) { return 1; }
   __device__ static int element_of(int c) { return first_column() + column_offset(c); }
 
-  __device__ __forceinline__ TensorCore(const BlockPlace& place, const HeadRows (&own)[kOwnOperands],
-                                        const HeadRows (&swept)[2], const QueryFacts* facts = nullptr)
-      : place_(place), swept_{swept[0], swept[1]}, facts_(facts) {
+  __device__ __forceinline__ TensorCore(const BlockPlace& place, const HeadRows (&own)[kOwnOperands])
+      : place_(place) {
 #pragma unroll
     for (int i = 0; i < kOwnOperands; ++i) start_rows<kBlockRows>(memory().own[i], own[i], place.first_row);
+  }
+
+  __device__ __forceinline__ void sweep_over(HeadRows a, HeadRows b, const QueryFacts* facts = nullptr) {
+    swept_[0] = a;
+    swept_[1] = b;
+    facts_ = facts;
   }
 
   __device__ __forceinline__ void fetch(int first) {
@@ -235,8 +240,8 @@ class TensorCore {
   }
 
   BlockPlace place_;
-  HeadRows swept_[2];
-  const QueryFacts* facts_;
+  HeadRows swept_[2] = {};
+  const QueryFacts* facts_ = nullptr;
   int current_ = 0;
 };
 

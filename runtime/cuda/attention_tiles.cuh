@@ -48,7 +48,7 @@ struct HeadRows {
 
 /// What a block works on. With several slices, each block writes only one slice of the head's elements.
 struct BlockPlace {
-  unsigned sample, head;
+  unsigned sample, head, key_head;
   int length, head_size, slice;
   int first_row, warp_row;  ///< Where the block's rows start, and this warp's.
   DType type;
@@ -57,40 +57,52 @@ struct BlockPlace {
   __device__ int row(int r) const { return warp_row + 8 * r + quad_in_warp(); }
 
   __device__ HeadRows rows_of(const void* array, std::int64_t stride) const {
-    const std::int64_t start = std::int64_t{sample} * length * stride + std::int64_t{head} * head_size;
+    return rows_of(array, stride, head);
+  }
+  __device__ HeadRows key_rows_of(const void* array, const AttentionInputs& in) const {
+    return rows_of(array, in.key_stride, key_head);
+  }
+
+  __device__ HeadRows rows_of(const void* array, std::int64_t stride, unsigned which) const {
+    const std::int64_t start = std::int64_t{sample} * length * stride + std::int64_t{which} * head_size;
     return {static_cast<std::byte*>(const_cast<void*>(array)) + start * element_bytes(type),
             static_cast<int>(stride)};
   }
 };
 
-/// Under a causal mask, the blocks with the most work should start first: `last_rows_first` for queries. So
-/// the tile is the slowest index, within groups of sequences whose keys and values fit the L2 cache together.
+enum class Owns { queries, keys };
+
+/// Under a causal mask, the blocks with the most work should start first: the last queries, or the first
+/// keys. So the tile is the slowest index, within batches of sequences whose keys and values fit the L2 cache
+/// together. A block of keys starts at the first head of its group.
 template <class Core>
-__device__ __forceinline__ BlockPlace place_block(const AttentionInputs& in, bool last_rows_first) {
+__device__ __forceinline__ BlockPlace place_block(const AttentionInputs& in, Owns owns) {
   constexpr int kBlockRows = kAttentionWarps * Core::kWarpRows;
-  constexpr unsigned kMostInGroup = 64;
-  const auto length = static_cast<int>(in.length), head_size = static_cast<int>(in.head_size);
-  const auto heads = static_cast<unsigned>(in.heads), sequences = static_cast<unsigned>(in.samples) * heads;
-  const unsigned tiles = ceil_div(length, kBlockRows), slices = Core::slices(head_size);
-  const unsigned group = ceil_div(sequences, ceil_div(sequences, kMostInGroup)), block = blockIdx.x / slices;
-  const unsigned first = block / (group * tiles) * group, in_group = min(group, sequences - first);
-  const unsigned tile = (block - first * tiles) / in_group,
-                 sequence = first + (block - first * tiles) % in_group;
-  const int first_row = static_cast<int>(last_rows_first ? tiles - 1 - tile : tile) * kBlockRows;
-  return {sequence / heads,
-          sequence % heads,
-          length,
-          head_size,
-          static_cast<int>(blockIdx.x % slices),
-          first_row,
-          first_row + warp_in_block() * Core::kWarpRows,
+  constexpr unsigned kMostInBatch = 64;
+  const auto length = static_cast<int>(in.length), head_size = static_cast<int>(in.head_size),
+             first_query = static_cast<int>(in.first_query);
+  const auto group = static_cast<unsigned>(in.group), step = owns == Owns::keys ? group : 1;
+  const auto heads = static_cast<unsigned>(in.heads) / step,
+             sequences = static_cast<unsigned>(in.samples) * heads;
+  const unsigned tiles = ceil_div(length - first_query, kBlockRows), slices = Core::slices(head_size);
+  const unsigned batch = ceil_div(sequences, ceil_div(sequences, kMostInBatch)), block = blockIdx.x / slices;
+  const unsigned first = block / (batch * tiles) * batch, in_batch = min(batch, sequences - first);
+  const unsigned tile = (block - first * tiles) / in_batch,
+                 sequence = first + (block - first * tiles) % in_batch, head = sequence % heads * step;
+  const int first_row =
+      first_query + static_cast<int>(owns == Owns::queries ? tiles - 1 - tile : tile) * kBlockRows;
+  return {sequence / heads, head,
+          head / group,     length,
+          head_size,        static_cast<int>(blockIdx.x % slices),
+          first_row,        first_row + warp_in_block() * Core::kWarpRows,
           Core::type_of(in)};
 }
 
 template <class Core>
-std::int64_t count_blocks(const AttentionInputs& in) {
-  const auto tiles = ceil_div<std::int64_t>(in.length, kAttentionWarps * Core::kWarpRows);
-  return in.samples * in.heads * tiles * Core::slices(static_cast<int>(in.head_size));
+std::int64_t count_blocks(const AttentionInputs& in, Owns owns) {
+  const auto tiles = ceil_div<std::int64_t>(in.length - in.first_query, kAttentionWarps * Core::kWarpRows);
+  return in.samples * in.heads / (owns == Owns::keys ? in.group : 1) * tiles *
+         Core::slices(static_cast<int>(in.head_size));
 }
 
 /// The lowest `count` bits. Any count is allowed.

@@ -57,11 +57,11 @@ void run(const ColumnSums& kernel, const Context& context) {
   });
 }
 
-void sum_columns_of_each(float* const (&out)[3], const float* in, std::int64_t rows, std::int64_t columns,
+void sum_columns_of_each(const ColumnOutputs& out, const float* in, std::int64_t rows, std::int64_t columns,
                          cudaStream_t stream) {
   const int per_pack = channels_per_pack(DType::f32, columns);
   const SumsOfEach k{out[0], out[1], out[2], in, {rows, columns / per_pack, per_pack, order::kColumnFanIn}};
-  const std::int64_t blocks = std::int64_t{k.grid.tiles} * (out[2] != nullptr ? 3 : 2);
+  const std::int64_t blocks = std::int64_t{k.grid.tiles} * (std::ranges::find(out, nullptr) - out.begin());
   if (per_pack == 1) return launch<sums_of_each<1>>(blocks, k.grid.threads(), stream, k);
   launch<sums_of_each<kPerPack<float>>>(blocks, k.grid.threads(), stream, k);
 }

@@ -37,19 +37,54 @@ __device__ void apply(const TypedCast<To, From>& k, std::int64_t i) {
   store(out, k.out + i);
 }
 
-// A thread with nothing to do works on the last elements too, and stores nothing.
+/// Calls `work<N>(i, is_own)` for this thread's pack of T, and for its element of the tail. A thread with
+/// nothing to do gets the last elements, and stores nothing: a division may not stand under a branch.
+template <class T, class Work>
+__device__ __forceinline__ void for_pack_and_tail(std::int64_t count, Work work) {
+  constexpr int kPack = kPerPack<T>;
+  const std::int64_t body = count / kPack * kPack, pack = kPack * global_thread(), tail = body + threadIdx.x;
+  if (body > 0) work.template operator()<kPack>(min(pack, body - kPack), pack < body);
+  if (body < count && blockIdx.x == 0) work.template operator()<1>(min(tail, count - 1), tail < count);
+}
+
 template <class T>
 __global__ void __launch_bounds__(kThreads) map_elements(const Map k) {
-  constexpr int kPack = kPerPack<T>;
-  const auto map = [&]<int N>(std::int64_t wanted, std::int64_t end) {
-    const std::int64_t i = min(wanted, end - N);
+  for_pack_and_tail<T>(k.count, [&]<int N>(std::int64_t i, bool is_own) {
     Floats<N> values = load_floats<N>(static_cast<const T*>(k.a) + i);
     map_values<T>(k, values, [&] { return load_floats<N>(static_cast<const T*>(k.b) + i); });
-    if (i == wanted) store_floats(values, static_cast<T*>(k.out) + i);
-  };
-  const std::int64_t body = k.count / kPack * kPack;
-  if (body > 0) map.template operator()<kPack>(kPack * global_thread(), body);
-  if (body < k.count && blockIdx.x == 0) map.template operator()<1>(body + threadIdx.x, k.count);
+    if (is_own) store_floats(values, static_cast<T*>(k.out) + i);
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) swiglu_elements(const SwiGlu k) {
+  for_pack_and_tail<T>(k.count, [&]<int N>(std::int64_t i, bool is_own) {
+    Floats<N> values = load_floats<N>(static_cast<const T*>(k.gate) + i);
+    const Floats<N> up = load_floats<N>(static_cast<const T*>(k.up) + i);
+#pragma unroll
+    for (int j = 0; j < N; ++j) values.at[j] = formula::swiglu<MathFor<T>>(values.at[j], up.at[j]);
+    if (is_own) store_floats(values, static_cast<T*>(k.out) + i);
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) swiglu_gradient(const SwiGluGradient k) {
+  for_pack_and_tail<T>(k.count, [&]<int N>(std::int64_t i, bool is_own) {
+    Floats<N> gate = load_floats<N>(static_cast<const T*>(k.gate) + i),
+              up = load_floats<N>(static_cast<const T*>(k.up) + i);
+    const Floats<N> upstream = load_floats<N>(static_cast<const T*>(k.upstream) + i);
+#pragma unroll
+    for (int j = 0; j < N; ++j)
+      formula::differentiate_swiglu<MathFor<T>>(upstream.at[j], gate.at[j], up.at[j]);
+    if (!is_own) return;
+    store_floats(gate, static_cast<T*>(k.dgate) + i);
+    store_floats(up, static_cast<T*>(k.dup) + i);
+  });
+}
+
+template <class T>
+std::int64_t blocks_of_packs(std::int64_t count) {
+  return blocks_for(ceil_div<std::int64_t>(count, kPerPack<T>));
 }
 
 template <int N, class K>
@@ -124,8 +159,19 @@ void run(const Cast& kernel, const Context& context) {
 
 void run(const Map& kernel, const Context& context) {
   with_type(kernel.type, [&]<class T>(T) {
-    launch<map_elements<T>>(blocks_for(ceil_div<std::int64_t>(kernel.count, kPerPack<T>)), kThreads,
-                            context.stream, kernel);
+    launch<map_elements<T>>(blocks_of_packs<T>(kernel.count), kThreads, context.stream, kernel);
+  });
+}
+
+void run(const SwiGlu& kernel, const Context& context) {
+  with_type(kernel.type, [&]<class T>(T) {
+    launch<swiglu_elements<T>>(blocks_of_packs<T>(kernel.count), kThreads, context.stream, kernel);
+  });
+}
+
+void run(const SwiGluGradient& kernel, const Context& context) {
+  with_type(kernel.type, [&]<class T>(T) {
+    launch<swiglu_gradient<T>>(blocks_of_packs<T>(kernel.count), kThreads, context.stream, kernel);
   });
 }
 

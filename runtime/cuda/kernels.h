@@ -61,6 +61,9 @@ void run(const Arange& kernel, const Context& context);
 void run(const ShiftLabels& kernel, const Context& context);
 void run(const Normalize& kernel, const Context& context);
 void run(const NormalizeGradient& kernel, const Context& context);
+void run(const SwiGlu& kernel, const Context& context);
+void run(const SwiGluGradient& kernel, const Context& context);
+void run(const Rotate& kernel, const Context& context);
 void run(const Attention& kernel, const Context& context);
 void run(const AttentionGradient& kernel, const Context& context);
 
@@ -81,9 +84,8 @@ void run(const Reduce& kernel, const Context& context);
 /// Sets each row of the product's output to its bias.
 void spread_bias(const Matmul& kernel, cudaStream_t stream);
 
-/// Adds up the sums of runs of rows, for each matrix of in[2 or 3, rows, columns]. The third place may be
-/// null.
-void sum_columns_of_each(float* const (&out)[3], const float* in, std::int64_t rows, std::int64_t columns,
+/// Adds up the sums of runs of rows, for each matrix of in[outputs, rows, columns].
+void sum_columns_of_each(const ColumnOutputs& out, const float* in, std::int64_t rows, std::int64_t columns,
                          cudaStream_t stream);
 
 struct ListedKernel {

@@ -84,7 +84,8 @@ __global__ void __launch_bounds__(kMostRowThreads, 1) normalize(const Normalize 
   Eight held{};
   own_group<kWhole>(0, k.width, [&](Group group) { held = read(group); });
   further_groups<kWhole>(k.width, read);
-  const float mean = across_block(total, Add()) / width;
+  const bool centres = k.means != nullptr;
+  const float mean = centres ? across_block(total, Add()) / width : 0;
 
   const float* const sums = k.branch != nullptr ? k.sum : k.x;
   const auto for_groups = [&](auto visit) {
@@ -98,19 +99,18 @@ __global__ void __launch_bounds__(kMostRowThreads, 1) normalize(const Normalize 
   const float inverse_deviation = formula::inverse_deviation(across_block(squares, Add()) / width, k.eps);
 
   for_groups([&](Group group, Eight s) {
-    const Eight weight = group.read(k.weight, 0, k.type), bias = group.read(k.bias, 0, k.type);
+    const Eight weight = group.read(k.weight, 0, k.type),
+                bias = centres ? group.read(k.bias, 0, k.type) : Eight{};
     for (int j = 0; j < kWide; ++j)
       s.at[j] = fmaf((s.at[j] - mean) * inverse_deviation, weight.at[j], bias.at[j]);
     group.write(s, k.out, start, k.out_type);
   });
-  if (threadIdx.x == 0) {
-    k.means[row] = mean;
-    k.inverse_deviations[row] = inverse_deviation;
-  }
+  if (threadIdx.x == 0 && centres) k.means[row] = mean;
+  if (threadIdx.x == 0) k.inverse_deviations[row] = inverse_deviation;
 }
 
-/// A block takes a run of rows, and leaves its share of dweight, of dbias and perhaps of dbranch_sums in
-/// shares[2 or 3, runs, width].
+/// A block takes a run of rows, and leaves its share of each of the column outputs in shares[outputs, runs,
+/// width].
 struct GradientOfRuns : NormalizeGradient {
   std::int64_t run;
   float* shares;
@@ -135,7 +135,7 @@ struct NormShares {
 
 template <class Group>
 __device__ __forceinline__ NormTerms read_terms(const NormalizeGradient& k, std::int64_t row, Group group) {
-  const float mean = k.means[row], inverse_deviation = k.inverse_deviations[row];
+  const float mean = k.mean(row), inverse_deviation = k.inverse_deviations[row];
   NormTerms terms{};
   if (k.accumulate) terms.earlier_ds = group.read(k.ds, row * k.width);
   terms.normalized = group.read(k.s, row * k.width);
@@ -163,13 +163,14 @@ __global__ void __launch_bounds__(kMostRowThreads, 1) normalize_gradient(const G
   };
   float* const dweight = k.shares + blockIdx.x * k.width;
   float* const dbias = dweight + gridDim.x * k.width;
-  float* const dbranch_sums = dbias + gridDim.x * k.width;
+  const bool centres = k.means != nullptr;
+  float* const dbranch_sums = centres ? dbias + gridDim.x * k.width : dbias;
   const bool sums_branch = kWhole && k.dbranch_sums != nullptr;
   NormShares shares;
   Eight branch_sums{};
   const auto save = [&](Group group) {
     group.write(shares.dweight, dweight, 0);
-    group.write(shares.dbias, dbias, 0);
+    if (centres) group.write(shares.dbias, dbias, 0);
     if (sums_branch) group.write(branch_sums, dbranch_sums, 0);
   };
   if constexpr (!kHoldsRow) for_groups(save);
@@ -188,12 +189,12 @@ __global__ void __launch_bounds__(kMostRowThreads, 1) normalize_gradient(const G
     });
     sums = across_block(sums, Add());
 
-    const float offset = sums.at[0] * per_element, slope = sums.at[1] * per_element;
+    const float offset = centres ? sums.at[0] * per_element : 0, slope = sums.at[1] * per_element;
     const float inverse_deviation = k.inverse_deviations[row];
     for_groups([&](Group group) {
       if constexpr (!kHoldsRow) {
         terms = read_terms(k, row, group);
-        shares = {group.read(dweight, 0), group.read(dbias, 0)};
+        shares = {group.read(dweight, 0), centres ? group.read(dbias, 0) : Eight{}};
         shares.add(terms);
         if (sums_branch) branch_sums = group.read(dbranch_sums, 0);
       }
@@ -233,7 +234,8 @@ void run(const Normalize& kernel, const Context& context) {
 }
 
 std::size_t workspace_for(const NormalizeGradient& kernel) {
-  return float_bytes((kernel.dbranch_sums != nullptr ? 3 : 2) * count_runs(kernel) * kernel.width);
+  const int outputs = 1 + (kernel.means != nullptr ? 1 : 0) + (kernel.dbranch_sums != nullptr ? 1 : 0);
+  return float_bytes(outputs * count_runs(kernel) * kernel.width);
 }
 
 void run(const NormalizeGradient& kernel, const Context& context) {
@@ -247,7 +249,7 @@ void run(const NormalizeGradient& kernel, const Context& context) {
   } else {
     launch<normalize_gradient<true, true>>(runs, threads, context.stream, k);
   }
-  sum_columns_of_each({k.dweight, k.dbias, k.dbranch_sums}, k.shares, runs, k.width, context.stream);
+  sum_columns_of_each(k.column_outputs(), k.shares, runs, k.width, context.stream);
 }
 
 }  // namespace lockstep::detail::cuda

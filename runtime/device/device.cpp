@@ -62,6 +62,7 @@ Tensor converted(Device& device, const Tensor& x, DType dtype) {
 }  // namespace detail
 
 Tensor Tensor::to_host() const {
+  if (detail::is_deferred(*this)) return storage_->read();
   if (!defined() || storage_->device == nullptr) return *this;
   Tensor copy = detail::uninitialized_host_tensor(dtype_, shape_);
   if (storage_->mirror != nullptr) {

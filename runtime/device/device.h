@@ -20,10 +20,10 @@ namespace lockstep::detail {
 using Kernel =
     std::variant<Fill, Cast, Map, MapAndSum, Rescale, ApplyDropout, Matmul, Sum, ColumnSums, CrossEntropy,
                  CrossEntropyGradient, Fold, SquareSums, Checksums, SgdUpdate, AdamWUpdate, Gather,
-                 ScatterAdd, Arange, ShiftLabels, Normalize, NormalizeGradient, Attention, AttentionGradient,
-                 Transpose, Convolve, ConvolveInputGradient, ConvolveFilterGradient, Unfold, UnfoldGradient,
-                 ColumnMoments, NormalizeColumns, NormalizeColumnsGradient, Pool, PoolGradient, BroadcastMap,
-                 StridedCopy, IndexedAdd, Reduce>;
+                 ScatterAdd, Arange, ShiftLabels, Normalize, NormalizeGradient, SwiGlu, SwiGluGradient,
+                 Rotate, Attention, AttentionGradient, Transpose, Convolve, ConvolveInputGradient,
+                 ConvolveFilterGradient, Unfold, UnfoldGradient, ColumnMoments, NormalizeColumns,
+                 NormalizeColumnsGradient, Pool, PoolGradient, BroadcastMap, StridedCopy, IndexedAdd, Reduce>;
 
 /// Work in one queue runs in order. Queues are ordered against each other only by events.
 enum class Queue { compute, exchange, input };

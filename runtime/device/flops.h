@@ -17,7 +17,8 @@ inline double product_flops(const Kernel& kernel) {
           return twice(k.shape.windows.out_pixels(), k.shape.filter_count());
         } else if constexpr (requires { k.in.causal; }) {
           const int products = std::is_same_v<K, Attention> ? 2 : 4;
-          return twice(products, k.in.samples, k.in.heads, k.in.length, k.in.length, k.in.head_size) /
+          return twice(products, k.in.samples, k.in.heads, k.in.length - k.in.first_query,
+                       k.in.length + k.in.first_query, k.in.head_size) /
                  (k.in.causal ? 2 : 1);
         } else {
           return 0;

@@ -98,11 +98,54 @@ LOCKSTEP_FORMULA Normal normal_distribution(Number x) {
 // (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), and 2u is x * (kLinear + kCubic * x^2).
 inline constexpr float kLinear = 2 * 0.79788456F, kCubic = kLinear * 0.044715F;
 
-/// Far enough down, the gate is 0, so that no gradient is denormal.
+/// For a gate of 1 / (1 + this). Far enough down, that is 0, so that no gradient is denormal.
+template <class Math>
+LOCKSTEP_FORMULA Number exp_for_gate(Number exponent) {
+  return select(exponent > splat(40), splat(kInfinite), Math::exponential(exponent));
+}
+
 template <class Math>
 LOCKSTEP_FORMULA Number exp_of_minus_2u(Number x) {
-  const Number exponent = x * fma(x * x, splat(-kCubic), splat(-kLinear));
-  return select(exponent > splat(40), splat(kInfinite), Math::exponential(exponent));
+  return exp_for_gate<Math>(x * fma(x * x, splat(-kCubic), splat(-kLinear)));
+}
+
+template <class Math = ExactMath>
+LOCKSTEP_FORMULA Number swiglu(Number gate, Number up) {
+  return Math::divide(gate, splat(1) + exp_for_gate<Math>(negated(gate))) * up;
+}
+
+/// Turns `gate` and `up` into their gradients.
+template <class Math = ExactMath>
+LOCKSTEP_FORMULA void differentiate_swiglu(Number upstream, Number& gate, Number& up) {
+  const Number open = Math::divide(splat(1), splat(1) + exp_for_gate<Math>(negated(gate)));
+  const Number passed = upstream * open, dup = passed * gate;
+  gate = passed * up * fma(gate, splat(1) - open, splat(1));
+  up = dup;
+}
+
+struct Turn {
+  Number cosine, sine;
+};
+
+/// Within 3e-7 for angles up to 2^20. A `direction` of -1 turns the other way.
+LOCKSTEP_FORMULA Turn turn_by(Number angle, float direction) {
+  // angle = n * pi + rest, with pi in three parts. The last bit of n, moved to the top, is the sign of both.
+  const Number rounder = splat(0x1.8p23F), shifted = fma(angle, splat(0.318309886F), rounder);
+  const Number n = shifted - rounder, sign = from_bits(shift_left<31>(bits_of(shifted)) + bits_of(splat(1)));
+  const Number rest =
+      fma(n, splat(-1.07806057e-14F), fma(n, splat(-1.50995788e-7F), fma(n, splat(-3.1415925F), angle)));
+  const Number square = rest * rest;
+  return {sign * polynomial(square, 1 / 479001600.0F, -1 / 3628800.0F, 1 / 40320.0F, -1 / 720.0F, 1 / 24.0F,
+                            -0.5F, 1.0F),
+          sign * splat(direction) * rest *
+              polynomial(square, 1 / 6227020800.0F, -1 / 39916800.0F, 1 / 362880.0F, -1 / 5040.0F, 1 / 120.0F,
+                         -1 / 6.0F, 1.0F)};
+}
+
+LOCKSTEP_FORMULA void rotate(const Turn& turn, Number& x, Number& y) {
+  const Number turned = fma(x, turn.cosine, negated(y * turn.sine));
+  y = fma(y, turn.cosine, x * turn.sine);
+  x = turned;
 }
 
 /// Of a `Map`. An op of one operand gets its factor as `b`.

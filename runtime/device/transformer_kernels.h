@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "lockstep/ops.h"
@@ -67,7 +68,8 @@ struct ShiftLabels {
 
 /// out = (s - mean) * inverse_deviation * weight + bias over each row s of x, where inverse_deviation is
 /// 1 / sqrt(variance + eps). With a `branch`, s is x + dropout(branch), as `ApplyDropout` computes it, and is
-/// also written to `sum`; `width` is then a multiple of 8.
+/// also written to `sum`; `width` is then a multiple of 8. An RMS norm has neither `means` nor a `bias`, and
+/// takes both as 0.
 struct Normalize {
   void* out;
   float *means, *inverse_deviations;  ///< One a row.
@@ -81,9 +83,14 @@ struct Normalize {
   float* sum = nullptr;
   DropoutMask dropout{};
   std::int64_t rows_per_sample = 1;
+
+  float mean(std::int64_t row) const { return means != nullptr ? means[row] : 0; }
 };
 
-/// The gradients of `Normalize` for its rows s, its weight and its bias.
+/// Where a kernel's sums down columns go. Those that are null come last.
+using ColumnOutputs = std::array<float*, 3>;
+
+/// The gradients of `Normalize` for its rows s, its weight and, if there are `means`, its bias.
 struct NormalizeGradient {
   float *ds, *dweight, *dbias;
   const void* upstream;
@@ -99,23 +106,60 @@ struct NormalizeGradient {
   float* dbranch_sums = nullptr;
   DropoutMask dropout{};
   std::int64_t rows_per_sample = 1;
+
+  LOCKSTEP_HOST_DEVICE float mean(std::int64_t row) const { return means != nullptr ? means[row] : 0; }
+  ColumnOutputs column_outputs() const {
+    return means != nullptr ? ColumnOutputs{dweight, dbias, dbranch_sums}
+                            : ColumnOutputs{dweight, dbranch_sums};
+  }
 };
 
-/// Head h of position t of sample b starts at (b * length + t) * stride + h * head_size in q, k and v. These
-/// may be the thirds of one array's rows, so they need only be aligned as their offsets in it are.
+/// out = silu(gate) * up.
+struct SwiGlu {
+  void* out;
+  const void *gate, *up;
+  std::int64_t count;
+  DType type = DType::f32;
+};
+
+struct SwiGluGradient {
+  void *dgate, *dup;
+  const void *upstream, *gate, *up;
+  std::int64_t count;
+  DType type = DType::f32;
+};
+
+/// In each head of in[rows, heads, 2 * pairs], turns the elements i and pairs + i by the angle position *
+/// frequencies[i], which is rounded to fp32. Row r has the position first_position + r % length.
+struct Rotate {
+  void* out;
+  const void* in;
+  const float* frequencies;
+  std::int64_t rows, length, heads, pairs;
+  std::int64_t first_position = 0;
+  float direction = 1;  ///< -1 turns back, which is the gradient.
+  DType type = DType::f32;
+};
+
+/// Head h of position t of sample b starts at (b * length + t) * stride + h * head_size in q, and likewise in
+/// k and v. These may be the thirds of one array's rows, so they need only be aligned as their offsets in it
+/// are.
 struct AttentionInputs {
   static constexpr std::int64_t kMaxHeadSize = 256;
 
   const void *q, *k, *v;
   const std::int64_t* mask;  ///< [samples, length], or null. No query sees a key whose entry is 0.
   std::int64_t samples, length, heads, head_size;
-  std::int64_t stride;  ///< heads * head_size, or three times that.
+  std::int64_t stride, key_stride;  ///< Of q, and of k and v: all their heads, or three times that.
   float scale;
   bool causal = false;  ///< A query sees no later key.
   DropoutMask dropout{};
   DType type = DType::f32;  ///< Of q, k, v, the output and all their gradients.
   bool tf32 = false;        ///< fp32 factors may be rounded to 10 bits of mantissa.
   bool portable = false;    ///< fp32 in the order of docs/portable.md.
+  std::int64_t group = 1;   ///< Head h of q uses the head h / group of k and v.
+  /// Earlier rows of q and of the outputs are not touched. Above 0, there is no dropout and no gradient.
+  std::int64_t first_query = 0;
 };
 
 /// out[samples, length, heads * head_size] = dropout(softmax(scale * q k^T)) v, in memory that is linear in
@@ -132,8 +176,8 @@ struct AttentionGradient {
   const void *out, *upstream;
   const float* log_sums;
   AttentionInputs in;
-  /// None or all: the column sums of dq, dk and dv before they are rounded. They need only be aligned as
-  /// floats.
+  /// None or, without groups, all: the column sums of dq, dk and dv before they are rounded. They need only
+  /// be aligned as floats.
   float* sums[3] = {};
 };
 

@@ -2,7 +2,7 @@
 
 #include "lockstep/layers.h"
 #include "runtime/core/fail.h"
-#include "runtime/ops/pass.h"
+#include "runtime/ops/strided.h"
 
 namespace lockstep {
 
@@ -31,6 +31,13 @@ AttentionInputs describe_attention(Pass& pass, const Shape& shape, std::int64_t 
     reject("attention: a head of {} elements is over the limit of {}; use more heads", head_size,
            AttentionInputs::kMaxHeadSize);
   }
+  const std::int64_t key_heads = options.key_value_heads != 0 ? options.key_value_heads : options.heads;
+  if (key_heads < 1 || options.heads % key_heads != 0 || (parts > 1 && key_heads != options.heads)) {
+    reject(
+        "attention: {} heads cannot share {} heads of keys; give a divisor, and keys and values of their own",
+        options.heads, key_heads);
+  }
+  const std::int64_t group = options.heads / key_heads;
   check_mask("attention", options.mask, {shape[0], shape[1]});
   DropoutMask dropout = pass.next_mask(options.dropout, shape);
   if (dropout.threshold != 0 && shape[0] != pass.options.samples.size()) {
@@ -41,18 +48,27 @@ AttentionInputs describe_attention(Pass& pass, const Shape& shape, std::int64_t 
   dropout.threshold -= dropout.threshold % DropoutMask::kAttentionStep;
   dropout.scale = static_cast<float>(1 / (1 - dropout.threshold * 0x1p-32));
   const double scale = options.scale != 0 ? options.scale : 1 / std::sqrt(static_cast<double>(head_size));
-  return {nullptr,           nullptr,
-          nullptr,           data<std::int64_t>(options.mask),
-          shape[0],          shape[1],
-          options.heads,     head_size,
-          shape[2],          static_cast<float>(scale),
-          options.causal,    dropout,
-          pass.type,         pass.options.precision == Precision::tf32,
-          pass.is_portable()};
+  return {nullptr,
+          nullptr,
+          nullptr,
+          data<std::int64_t>(options.mask),
+          shape[0],
+          shape[1],
+          options.heads,
+          head_size,
+          shape[2],
+          shape[2] / group,
+          static_cast<float>(scale),
+          options.causal,
+          dropout,
+          pass.type,
+          pass.options.precision == Precision::tf32,
+          pass.is_portable(),
+          group};
 }
 
 /// The kernels add those in orders of their own.
-bool gives_column_sums(const AttentionInputs& in) { return !in.portable; }
+bool gives_column_sums(const AttentionInputs& in) { return !in.portable && in.group == 1; }
 
 struct Attended {
   Tensor out, log_sums;
@@ -64,23 +80,61 @@ struct Attended {
   }
 };
 
+/// Stores the new keys and values, and has the new queries attend to all that the cache then holds.
+Tensor attend_through_cache(Pass& pass, AttentionInputs in, const AttentionOptions& options) {
+  const auto& [keys, values] = *options.cache;
+  const std::int64_t first = options.first_position, added = in.length,
+                     width = in.heads / in.group * in.head_size;
+  if (pass.tape || in.samples != 1 || in.mask != nullptr || !in.causal)
+    reject("attention: a cache serves one causal sequence with no mask, outside training");
+  if (first < 0 || first + added > keys.shape()[0] || width != keys.shape()[1]) {
+    reject("attention: keys [{}, {}] from the position {} do not fit a cache {}", added, width, first,
+           to_string(keys.shape()));
+  }
+  const auto bytes = static_cast<std::int64_t>(size_of(in.type));
+  const Walk rows = walk_over({added, width}, {width, 1}, {in.key_stride, 1});
+  pass.device.run(StridedCopy{element(keys, first * width), in.k, rows, bytes});
+  pass.device.run(StridedCopy{element(values, first * width), in.v, rows, bytes});
+
+  Tensor out = make_tensor(pass.device, in.type, {1, added, in.heads * in.head_size});
+  const Tensor log_sums = pass.floats({in.heads, keys.shape()[0]});
+  // The kernel counts rows from position 0, and touches no query before the first.
+  in.q = static_cast<const std::byte*>(in.q) - first * in.stride * bytes;
+  in.k = data(keys);
+  in.v = data(values);
+  in.key_stride = width;
+  in.length = first + added;
+  in.first_query = first;
+  pass.device.run(
+      Attention{data<std::byte>(out) - first * in.heads * in.head_size * bytes, data(log_sums), in});
+  return out;
+}
+
 }  // namespace
+
+KeyValueCache::KeyValueCache(const Scope& scope, std::int64_t positions, std::int64_t width)
+    : keys(scope.buffer({positions, width})), values(scope.buffer({positions, width})) {}
 
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options) {
-  Pass::of_pair("attention", queries, keys);
-  Pass& pass = Pass::of_pair("attention", queries, values);
+  Pass::of_pair("attention", keys, values);
+  Pass& pass = Pass::of_floats("attention", {&queries});
   AttentionInputs in = describe_attention(pass, queries.shape(), 1, options);
+  if (const Shape wanted{in.samples, in.length, in.key_stride}; keys.shape() != wanted) {
+    reject("attention: queries {} need keys {}, not {}", to_string(queries.shape()), to_string(wanted),
+           to_string(keys.shape()));
+  }
   const Tensor q = pass.for_products(queries), k = pass.for_products(keys), v = pass.for_products(values);
   in.q = data(q);
   in.k = data(k);
   in.v = data(v);
+  if (options.cache != nullptr) return attend_through_cache(pass, in, options);
   const Attended result(pass, in);
   Tensor y = result.out;
   pass.record(y, {&queries, &keys, &values},
               [&pass, in, result, q, k, v, mask = options.mask](const Tensor& dy, Gradients& gradients) {
                 const auto output = [&](std::size_t input) {
-                  return gradients.output_or_scratch(input, in.type, q.shape());
+                  return gradients.output_or_scratch(input, in.type, (input == 0 ? q : k).shape());
                 };
                 AttentionGradient kernel{
                     output(0), output(1), output(2), data(result.out), data(dy), data(result.log_sums), in};
@@ -102,6 +156,7 @@ Tensor attention(const Tensor& packed, const AttentionOptions& options) {
   in.q = element(qkv, 0);
   in.k = element(qkv, width);
   in.v = element(qkv, 2 * width);
+  if (options.cache != nullptr) return attend_through_cache(pass, in, options);
   const Attended result(pass, in);
   Tensor y = result.out;
   pass.record(y, {&packed},

@@ -60,6 +60,22 @@ Tensor gelu(const Tensor& x, Gelu form) {
   return activation("gelu", x, Map::Op::gelu_tanh, Map::Op::gelu_tanh_gradient, Keeps::input);
 }
 
+Tensor swiglu(const Tensor& gate, const Tensor& up) {
+  Pass& pass = Pass::of_pair("swiglu", gate, up);
+  if (gate.dtype() != up.dtype()) {
+    const Tensor wide = cast(gate, DType::f32);
+    return swiglu(wide, cast(up, DType::f32));
+  }
+  Tensor y = make_tensor(pass.device, gate.dtype(), gate.shape());
+  pass.device.run(SwiGlu{data(y), data(gate), data(up), y.numel(), y.dtype()});
+  pass.record(y, {&gate, &up}, [&pass, gate, up](const Tensor& dy, Gradients& gradients) {
+    pass.device.run(SwiGluGradient{gradients.output_or_scratch(0, dy.dtype(), dy.shape()),
+                                   gradients.output_or_scratch(1, dy.dtype(), dy.shape()), data(dy),
+                                   data(gate), data(up), dy.numel(), dy.dtype()});
+  });
+  return y;
+}
+
 Tensor leaky_relu(const Tensor& x, float negative_slope) {
   return unary("leaky_relu", {Op::leaky, x, x, negative_slope}, Op::leaky, x.dtype());
 }

@@ -80,6 +80,38 @@ Tensor add_positions(const Tensor& x, const Tensor& table) {
   return gather_rows(pass, table, {.period = length}, x.shape(), {}, cast(x, DType::f32));
 }
 
+Tensor rotary(const Tensor& x, const Tensor& frequencies, std::int64_t first_position) {
+  Pass& pass = Pass::of_floats("rotary", {&x, &frequencies});
+  require_sequences("rotary", x);
+  const Shape& shape = x.shape();
+  const std::int64_t pairs = frequencies.numel();
+  if (frequencies.dtype() != DType::f32 || shape[2] % (2 * pairs) != 0) {
+    reject("rotary: an input {} needs one fp32 frequency for each two elements of a head, not {} {}",
+           to_string(shape), to_string(frequencies.dtype()), to_string(frequencies.shape()));
+  }
+  if (first_position < 0) reject("rotary: the first position cannot be {}", first_position);
+  Tensor y = make_tensor(pass.device, x.dtype(), shape);
+  const Rotate forward{data(y),
+                       data(x),
+                       data(frequencies),
+                       shape[0] * shape[1],
+                       shape[1],
+                       shape[2] / (2 * pairs),
+                       pairs,
+                       first_position,
+                       1,
+                       x.dtype()};
+  pass.device.run(forward);
+  pass.record(y, {&x}, [&pass, forward, frequencies](const Tensor& dy, Gradients& gradients) {
+    Rotate back = forward;
+    back.out = gradients.output(0, dy.dtype());
+    back.in = data(dy);
+    back.direction = -1;
+    pass.device.run(back);
+  });
+  return y;
+}
+
 Tensor first_position(const Tensor& x) {
   Pass& pass = Pass::of_floats("first_position", {&x});
   require_sequences("first_position", x);

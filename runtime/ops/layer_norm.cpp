@@ -12,14 +12,16 @@ namespace {
 class Norm {
  public:
   Norm(const LayerNorm& layer, const Tensor& s)
-      : pass_(Pass::of_floats("layer_norm", {&s, &layer.weight, &layer.bias})),
+      : pass_(Pass::of_floats("layer_norm", {&s, &layer.weight})),
         s_(s),
         weight_(pass_.for_products(layer.weight)),
         width_(layer.weight.numel()),
         rows_(s.numel() / width_),
-        means_(pass_.floats({rows_})),
+        means_(layer.bias.defined() ? pass_.floats({rows_}) : Tensor()),
         inverse_deviations_(pass_.floats({rows_})) {
-    if (s.shape().empty() || s.shape().back() != width_ || layer.bias.numel() != width_) {
+    if (means_.defined()) Pass::of_floats("layer_norm", {&layer.bias});
+    if (s.shape().empty() || s.shape().back() != width_ ||
+        (means_.defined() && layer.bias.numel() != width_)) {
       reject("layer_norm: a weight {} and a bias {} do not fit an input {}", to_string(layer.weight.shape()),
              to_string(layer.bias.shape()), to_string(s.shape()));
     }
@@ -56,7 +58,7 @@ class Norm {
         gradients.wanted(0) ? gradients.total(0) : Gradients::Total{floats(0, s_), false};
     NormalizeGradient kernel{static_cast<float*>(ds.data),
                              floats(1, weight_),
-                             floats(2, weight_),
+                             means_.defined() ? floats(2, weight_) : nullptr,
                              data(dy),
                              data(s_),
                              data(means_),
@@ -101,6 +103,9 @@ LayerNorm::LayerNorm(const Scope& scope, std::int64_t width, double epsilon, Out
       bias(scope.parameter("bias", {width}, {})),
       eps(epsilon),
       output(type) {}
+
+RmsNorm::RmsNorm(const Scope& scope, std::int64_t width, double epsilon, Output type)
+    : LayerNorm(scope.parameter("weight", {width}, Init::constant(1)), epsilon, type) {}
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
   Pass::of_floats("layer_norm", {&x});

@@ -28,6 +28,8 @@ Tensor Scope::parameter(std::string_view name, Shape shape, Init init) const {
 
 Tensor Scope::constant(const Tensor& values) const { return parameters_->declare_constant(values); }
 
+Tensor Scope::buffer(Shape shape) const { return parameters_->declare_buffer(std::move(shape)); }
+
 Tensor Scope::statistic(std::string_view name, Shape shape, double initial, double momentum,
                         bool of_squares) const {
   if (!(momentum >= 0 && momentum <= 1))
@@ -53,6 +55,11 @@ bool covers(const std::string& pattern, const std::string& name) {
   return fnmatch(glob.c_str(), name.c_str(), 0) == 0 || fnmatch((glob + ".*").c_str(), name.c_str(), 0) == 0;
 }
 
+bool names_layer(const std::string& target, const std::string& layer) {
+  return fnmatch(target.c_str(), layer.c_str(), 0) == 0 ||
+         fnmatch(("*." + target).c_str(), layer.c_str(), 0) == 0;
+}
+
 }  // namespace
 
 const ParameterInfo& parameter_at(const Layout& layout, std::int64_t offset) {
@@ -74,6 +81,7 @@ Tensor Parameters::declare(std::string name, Shape shape, Init init, std::option
   bool frozen = !freeze_.empty() && freeze_[0].starts_with('!');
   for (const std::string& pattern : freeze_)
     frozen = covers(pattern, name) ? !pattern.starts_with('!') : frozen;
+  if (lora_.rank > 0) frozen = !is_in_adapter_ && !is_trained_whole(name);
   if (!frozen)
     TensorAccess::set_variable(
         tensor, std::make_shared<Variable>(Variable{shape, DType::f32, static_cast<int>(layout_.size())}));
@@ -85,11 +93,43 @@ Tensor Parameters::declare(std::string name, Shape shape, Init init, std::option
                      {frozen_offset, frozen_offset + (frozen ? tensor.numel() : 0)},
                      momentum,
                      {},
-                     of_squares && type_ == DType::f16});
+                     of_squares && type_ == DType::f16,
+                     std::nullopt,
+                     is_in_adapter_});
   for (const ParameterGroup& group : groups_) {
     if (covers(group.pattern, layout_.back().name)) layout_.back().group = group;
   }
   return tensors_.emplace_back(std::move(tensor));
+}
+
+bool Parameters::is_trained_whole(const std::string& name) const {
+  return std::ranges::any_of(lora_.trained_whole,
+                             [&](const std::string& pattern) { return covers(pattern, name); });
+}
+
+std::pair<Tensor, Tensor> Parameters::declare_adapter(const std::string& layer, const Tensor& weight,
+                                                      bool inputs_first) {
+  if (lora_.rank == 0 || is_trained_whole(layer)) return {};
+  const auto found =
+      std::ranges::find(tensors_, TensorAccess::shared_storage(weight), TensorAccess::shared_storage);
+  if (found == tensors_.end() || weight.shape().size() != 2)
+    reject("{}: an adapter needs a parameter of two dimensions, not {}", layer, to_string(weight.shape()));
+  adaptable_.push_back(layer);
+  const auto names_it = [&](const std::string& target) { return names_layer(target, layer); };
+  if (!lora_.targets.empty() && std::ranges::none_of(lora_.targets, names_it)) return {};
+
+  ParameterInfo& base = layout_[found - tensors_.begin()];
+  if (base.adapter)
+    reject("{}: '{}' has an adapter already; share the layer, not its weight", layer, base.name);
+  base.adapter = {layout_.size(), layout_.size() + 1, inputs_first};
+  const std::int64_t in = weight.shape()[inputs_first ? 0 : 1], out = weight.numel() / in;
+  const std::string prefix = layer.empty() ? "" : layer + ".";
+  is_in_adapter_ = true;
+  Tensor down = declare(prefix + "lora_A.weight", {lora_.rank, in},
+                        Init::uniform(1 / std::sqrt(static_cast<double>(in))));
+  Tensor up = declare(prefix + "lora_B.weight", {out, lora_.rank}, {});
+  is_in_adapter_ = false;
+  return {down, up};
 }
 
 void Parameters::check_patterns() const {
@@ -102,6 +142,17 @@ void Parameters::check_patterns() const {
   };
   for (const std::string& pattern : freeze_) require_match("`freeze`", pattern);
   for (const ParameterGroup& group : groups_) require_match("the parameter group", group.pattern);
+  for (const std::string& pattern : lora_.trained_whole) require_match("LoRA's `trained_whole`", pattern);
+  if (lora_.rank > 0 && adaptable_.empty())
+    reject("`lora_rank` needs a model with linear layers; use `freeze`");
+  for (const std::string& target : lora_.targets) {
+    if (std::ranges::any_of(adaptable_, [&](const std::string& layer) { return names_layer(target, layer); }))
+      continue;
+    std::set<std::string> endings;
+    for (const std::string& layer : adaptable_) endings.insert(layer.substr(layer.rfind('.') + 1));
+    reject("`lora_targets` {} names no linear layer; choose among {}", quote(target),
+           join(endings, ", ", 16));
+  }
   if (std::all_of(layout_.begin(), layout_.end(),
                   [](const ParameterInfo& p) { return p.is_frozen() || p.momentum; }))
     reject("`freeze` {} leaves nothing to train; take tensors out again with a pattern that starts with !",
@@ -114,6 +165,12 @@ Tensor Parameters::declare_constant(const Tensor& values) {
     reject("constant: give a host tensor of fp32 or int64 that is not empty");
   return constants_.emplace_back(host_copy(values), TensorAccess::make({}, values.dtype(), values.shape()))
       .second;
+}
+
+Tensor Parameters::declare_buffer(Shape shape) {
+  if (count_elements(shape) == 0)
+    reject("a cache has the shape {}; every size must be positive", to_string(shape));
+  return buffers_.emplace_back(TensorAccess::make({}, type_, std::move(shape)));
 }
 
 void Parameters::bind(Device& device, std::byte* weights, const std::function<void(std::int64_t)>& await) {
@@ -133,11 +190,18 @@ void Parameters::upload_constants(Device& device, std::byte* memory) {
     TensorAccess::storage(seen) = {.data = memory, .device = &device, .mirror = data<std::byte>(values)};
     memory += aligned(byte_size(values));
   }
+  for (const Tensor& buffer : buffers_) {
+    TensorAccess::storage(buffer) = {.data = memory, .device = &device};
+    const std::size_t bytes = aligned(byte_size(buffer));
+    device.run(Fill{data(buffer), static_cast<std::int64_t>(bytes / sizeof(float))});
+    memory += bytes;
+  }
 }
 
 std::size_t Parameters::constant_bytes() const {
   std::size_t bytes = 0;
   for (const auto& constant : constants_) bytes += aligned(byte_size(constant.first));
+  for (const Tensor& buffer : buffers_) bytes += aligned(byte_size(buffer));
   return bytes;
 }
 
@@ -179,6 +243,15 @@ void initial_values(const ParameterInfo& parameter, std::uint64_t seed, Range pa
       out[first - part.begin + i] = static_cast<float>(value * scale);
     }
   }
+}
+
+Tensor initial_tensor(const ParameterInfo& parameter, std::uint64_t seed) {
+  return deferred(DType::f32, parameter.shape, [=] {
+    const host_math::DefaultModes modes;
+    Tensor values = uninitialized_host_tensor(DType::f32, parameter.shape);
+    initial_values(parameter, seed, {0, values.numel()}, data(values));
+    return values;
+  });
 }
 
 }  // namespace detail

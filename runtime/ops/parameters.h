@@ -28,6 +28,14 @@ struct ParameterInfo {
   ParameterGroup group{};
   bool seen_as_root = false;  ///< The model sees its square root, which fits fp16.
 
+  /// Of a weight that LoRA adds to.
+  struct Adapter {
+    std::size_t down, up;  ///< The parameters A and B.
+    bool inputs_first;
+  };
+  std::optional<Adapter> adapter{};
+  bool is_in_adapter = false;
+
   bool is_frozen() const { return elements.empty(); }
   Range padded() const { return {elements.begin, round_up(elements.end, kBlock)}; }
   bool operator==(const ParameterInfo& other) const { return name == other.name && shape == other.shape; }
@@ -51,20 +59,26 @@ const ParameterInfo& parameter_at(const Layout& layout, std::int64_t offset);
 class Parameters {
  public:
   Parameters(DType type, const Recipe& recipe)
-      : type_(type), freeze_(recipe.freeze), groups_(recipe.groups) {}
+      : type_(type), freeze_(recipe.freeze), groups_(recipe.groups), lora_(recipe.lora) {}
 
   Tensor declare(std::string name, Shape shape, Init init, std::optional<double> momentum = std::nullopt,
                  bool of_squares = false);
+
+  const Lora& lora() const { return lora_; }
+  /// A and B for this layer's weight, or undefined tensors if it is no target.
+  std::pair<Tensor, Tensor> declare_adapter(const std::string& layer, const Tensor& weight,
+                                            bool inputs_first);
 
   /// Throws if a pattern has matched nothing, or if nothing is left to train.
   void check_patterns() const;
 
   Tensor declare_constant(const Tensor& values);
+  Tensor declare_buffer(Shape shape);
 
   /// Points every parameter into `weights`, which holds the frozen tensors and then the trained ones. A
   /// kernel's read of a trained one is preceded by `await`, with the end of its elements.
   void bind(Device& device, std::byte* weights, const std::function<void(std::int64_t)>& await);
-  /// Queues the constants' upload to `memory`, and points them there.
+  /// Queues the constants' upload to `memory` and the clearing of the buffers, and points them there.
   void upload_constants(Device& device, std::byte* memory);
   std::size_t constant_bytes() const;
 
@@ -74,16 +88,24 @@ class Parameters {
   const std::vector<Tensor>& tensors() const { return tensors_; }
 
  private:
+  bool is_trained_whole(const std::string& name) const;
+
   DType type_;
   std::vector<std::string> freeze_;
   std::vector<ParameterGroup> groups_;
+  Lora lora_;
+  std::vector<std::string> adaptable_;  // the layers that could be targets
+  bool is_in_adapter_ = false;          // while one is being declared
   Layout layout_;
   std::vector<Tensor> tensors_;
   std::set<std::string> names_;
   std::vector<std::pair<Tensor, Tensor>> constants_;  // on the host, and as the model sees it
+  std::vector<Tensor> buffers_;
 };
 
 /// Writes the initial values of `part`, counted from the parameter's start and beginning on a block.
 void initial_values(const ParameterInfo& parameter, std::uint64_t seed, Range part, float* out);
+/// All of them, as a deferred tensor.
+Tensor initial_tensor(const ParameterInfo& parameter, std::uint64_t seed);
 
 }  // namespace lockstep::detail

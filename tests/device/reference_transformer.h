@@ -50,14 +50,15 @@ inline void apply(const Normalize& k) {
   for (Index row = 0; row < k.rows; ++row) {
     const float* const s = (k.branch != nullptr ? k.sum : k.x) + row * k.width;
     double mean = 0, variance = 0;
-    for (Index i = 0; i < k.width; ++i) mean += s[i] / width;
+    for (Index i = 0; k.means != nullptr && i < k.width; ++i) mean += s[i] / width;
     for (Index i = 0; i < k.width; ++i) variance += (s[i] - mean) * (s[i] - mean) / width;
     const double inverse_deviation = 1 / std::sqrt(variance + k.eps);
-    k.means[row] = single(mean);
+    if (k.means != nullptr) k.means[row] = single(mean);
     k.inverse_deviations[row] = single(inverse_deviation);
     for (Index i = 0; i < k.width; ++i) {
       put(k.out, k.out_type, row * k.width + i,
-          (s[i] - mean) * inverse_deviation * get(k.weight, k.type, i) + get(k.bias, k.type, i));
+          (s[i] - mean) * inverse_deviation * get(k.weight, k.type, i) +
+              (k.bias != nullptr ? get(k.bias, k.type, i) : 0));
     }
   }
 }
@@ -67,13 +68,13 @@ inline void apply(const NormalizeGradient& k) {
   std::vector<double> dweight(k.width), dbias(k.width), dbranch_sums(k.width);
   for (Index row = 0; row < k.rows; ++row) {
     const double inverse = k.inverse_deviations[row];
-    const auto centred = [&](Index i) { return double{k.s[row * k.width + i]} - k.means[row]; };
+    const auto centred = [&](Index i) { return double{k.s[row * k.width + i]} - k.mean(row); };
     const auto upstream = [&](Index i) { return get(k.upstream, k.upstream_type, row * k.width + i); };
     double dmean = 0, dvariance = 0;
     for (Index i = 0; i < k.width; ++i) {
       dweight[i] += upstream(i) * centred(i) * inverse;
       dbias[i] += upstream(i);
-      dmean -= upstream(i) * get(k.weight, k.type, i) * inverse;
+      if (k.means != nullptr) dmean -= upstream(i) * get(k.weight, k.type, i) * inverse;
       dvariance -= upstream(i) * get(k.weight, k.type, i) * centred(i) * inverse * inverse * inverse / 2;
     }
     for (Index i = 0; i < k.width; ++i) {
@@ -87,9 +88,36 @@ inline void apply(const NormalizeGradient& k) {
     }
   }
   std::transform(dweight.begin(), dweight.end(), k.dweight, single);
-  std::transform(dbias.begin(), dbias.end(), k.dbias, single);
+  if (k.means != nullptr) std::transform(dbias.begin(), dbias.end(), k.dbias, single);
   if (k.dbranch_sums != nullptr)
     std::transform(dbranch_sums.begin(), dbranch_sums.end(), k.dbranch_sums, single);
+}
+
+inline void apply(const SwiGlu& k) {
+  for (Index i = 0; i < k.count; ++i) {
+    const double gate = get(k.gate, k.type, i);
+    put(k.out, k.type, i, gate / (1 + std::exp(-gate)) * get(k.up, k.type, i));
+  }
+}
+
+inline void apply(const SwiGluGradient& k) {
+  for (Index i = 0; i < k.count; ++i) {
+    const double gate = get(k.gate, k.type, i), open = 1 / (1 + std::exp(-gate)),
+                 upstream = get(k.upstream, k.type, i);
+    put(k.dgate, k.type, i, upstream * get(k.up, k.type, i) * (open + gate * open * (1 - open)));
+    put(k.dup, k.type, i, upstream * gate * open);
+  }
+}
+
+inline void apply(const Rotate& k) {
+  for (Index i = 0; i < k.rows * k.heads * k.pairs; ++i) {
+    const Index head = i / k.pairs, first = 2 * head * k.pairs + i % k.pairs;
+    const auto position = static_cast<float>(k.first_position + head / k.heads % k.length);
+    const double angle = position * k.frequencies[i % k.pairs] * k.direction;
+    const double x = get(k.in, k.type, first), y = get(k.in, k.type, first + k.pairs);
+    put(k.out, k.type, first, x * std::cos(angle) - y * std::sin(angle));
+    put(k.out, k.type, first + k.pairs, y * std::cos(angle) + x * std::sin(angle));
+  }
 }
 
 /// One query's view of its head's keys.
@@ -100,7 +128,10 @@ struct Query {
   std::vector<double> dropout_factors = std::vector<double>(in.length);
   double log_sum = 0;
 
-  Index input_start(Index row) const { return (sample * in.length + row) * in.stride + head * in.head_size; }
+  Index query_start() const { return (sample * in.length + position) * in.stride + head * in.head_size; }
+  Index key_start(Index key) const {
+    return (sample * in.length + key) * in.key_stride + head / in.group * in.head_size;
+  }
   Index output_start() const { return ((sample * in.length + position) * in.heads + head) * in.head_size; }
 
   double dot(const void* a, Index a_start, const void* b, Index b_start) const {
@@ -114,8 +145,7 @@ struct Query {
     double total = 0;
     for (Index key = 0; key < (in.causal ? position + 1 : in.length); ++key) {
       if (in.mask != nullptr && in.mask[sample * in.length + key] == 0) continue;
-      total += probabilities[key] =
-          std::exp(in.scale * dot(in.q, input_start(position), in.k, input_start(key)));
+      total += probabilities[key] = std::exp(in.scale * dot(in.q, query_start(), in.k, key_start(key)));
       const philox::Words words = philox::generate(
           in.dropout.keys.key(), {philox::low(key & ~24), philox::low(position & ~8), philox::low(head),
                                   philox::low(in.dropout.first_sample + sample)});
@@ -133,6 +163,7 @@ template <class Visit>
 void for_each_query(const AttentionInputs& in, Visit visit) {
   for (Index i = 0; i < in.samples * in.heads * in.length; ++i) {
     Query query{in, i / in.length / in.heads, i / in.length % in.heads, i % in.length};
+    if (query.position < in.first_query) continue;
     query.look();
     visit(query);
   }
@@ -146,7 +177,7 @@ inline void apply(const Attention& k) {
       double total = 0;
       for (Index key = 0; key < in.length; ++key)
         total += query.probabilities[key] * query.dropout_factors[key] *
-                 get(in.v, in.type, query.input_start(key) + i);
+                 get(in.v, in.type, query.key_start(key) + i);
       put(k.out, in.type, query.output_start() + i, total);
     }
   });
@@ -157,15 +188,15 @@ inline void apply(const AttentionGradient& k) {
   const AttentionInputs& in = k.in;
   std::vector<double> dq(in.samples * in.length * in.stride), dk = dq, dv = dq, dprobabilities(in.length);
   for_each_query(in, [&](const Query& query) {
-    const Index own = query.input_start(query.position);
+    const Index own = query.query_start();
     double mean = 0;
     for (Index key = 0; key < in.length; ++key) {
       dprobabilities[key] = query.dropout_factors[key] *
-                            query.dot(k.upstream, query.output_start(), in.v, query.input_start(key));
+                            query.dot(k.upstream, query.output_start(), in.v, query.key_start(key));
       mean += query.probabilities[key] * dprobabilities[key];
     }
     for (Index key = 0; key < in.length; ++key) {
-      const Index other = query.input_start(key);
+      const Index other = query.key_start(key);
       const double dscore = query.probabilities[key] * (dprobabilities[key] - mean) * in.scale;
       for (Index i = 0; i < in.head_size; ++i) {
         dq[own + i] += dscore * get(in.k, in.type, other + i);
@@ -176,8 +207,8 @@ inline void apply(const AttentionGradient& k) {
     }
   });
   for (Index i = 0; i < std::ssize(dq); ++i) {
-    if (i % in.stride >= in.heads * in.head_size) continue;
-    put(k.dq, in.type, i, dq[i]);
+    if (i % in.stride < in.heads * in.head_size) put(k.dq, in.type, i, dq[i]);
+    if (i >= in.samples * in.length * in.key_stride || i % in.key_stride >= in.heads * in.head_size) continue;
     put(k.dk, in.type, i, dk[i]);
     put(k.dv, in.type, i, dv[i]);
   }

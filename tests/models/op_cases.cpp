@@ -109,6 +109,10 @@ void add_products(OpTable& t) {
   t.add("affine", kNarrow, [](In x) { return affine(x.a, x.b, x.c); });
   t.add("attention", kNarrow, [](In x) { return attention(x.a, x.b, x.c, {.heads = 2}); });
   t.add("attention_packed", kNarrow, [](In x) { return attention(x.a, {.heads = 2, .causal = true}); });
+  t.add("attention_grouped", kNarrow,
+        [](In x) { return attention(x.a, x.b, x.b, {.heads = 2, .key_value_heads = 1}); });
+  t.add("rotary", kNarrow, [](In x) { return rotary(x.a, full({2}, 0.75F), 2); });
+  t.binary("swiglu", swiglu, {""});
 }
 
 void add_layers(OpTable& t) {
@@ -116,6 +120,7 @@ void add_layers(OpTable& t) {
   t.layer("Embedding", kFp32, [](S s) { return [f = Embedding(s, 6, 4)](In x) { return f(x["ids"]); }; });
   t.layer("Linear", kNarrow, [](S s) { return [f = Linear(s, 5, 4)](In x) { return f(x.a); }; });
   t.layer("LayerNorm", kFp32, [](S s) { return [f = LayerNorm(s, 8)](In x) { return f(x.a); }; });
+  t.layer("RmsNorm", kFp32, [](S s) { return [f = RmsNorm(s, 8)](In x) { return f(x.a); }; });
   t.layer("LayerNorm_add", kFp32, [](S s) {
     return [f = LayerNorm(s, 8), dropout = Dropout(s, 0.3)](In x) {
       const LayerNorm::Added added = f.add(x.a, x.b, dropout);

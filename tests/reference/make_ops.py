@@ -137,12 +137,23 @@ def products():
 
     case("attention", attend, (1, 5, 8), (1, 5, 8), (1, 5, 8))
     case("attention_packed", lambda a: attend(*a.chunk(3, -1), causal=True), (1, 5, 24))
+    case("attention_grouped", lambda q, kv: attend(q, kv.repeat(1, 1, 2), kv.repeat(1, 1, 2)), (1, 5, 8), (1, 5, 4))
+
+    def rotate(x):
+        angles = torch.arange(2, 7)[:, None, None] * torch.full((2,), 0.75, dtype=x.dtype)
+        first, second = x.unflatten(-1, (2, 2, 2)).unbind(-2)
+        turned = torch.complex(first, second) * torch.polar(torch.ones_like(angles), angles)
+        return torch.stack([turned.real, turned.imag], -2).flatten(2)
+
+    case("rotary", rotate, (2, 5, 8))
+    case("swiglu", lambda a, b: f.silu(a) * b, (3, 7), (3, 7))
 
 
 def layers():
     norm = {"layer__weight": of(8), "layer__bias": of(8)}
     case("Linear", f.linear, (3, 5), layer__weight=of(4, 5), layer__bias=of(4))
     case("LayerNorm", lambda a, w, b: f.layer_norm(a, (8,), w, b), (3, 8), **norm)
+    case("RmsNorm", lambda a, w: f.rms_norm(a, (8,), w, 1e-6), (3, 8), layer__weight=of(8))
     case("LayerNorm_add", torch.add, (3, 8), (3, 8), masks_agree=False)
     case("Dropout", torch.clone, (3, 8), masks_agree=False)
     case("Dropout_add", torch.add, (3, 8), (3, 8), masks_agree=False)
