@@ -15,12 +15,6 @@ constexpr CodeRange kChinese[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF90
                                   {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
                                   {0x2F800, 0x2FA1F}};
 
-bool is_among(std::span<const CodeRange> ranges, char32_t code) {
-  const auto range =
-      std::partition_point(ranges.begin(), ranges.end(), [&](const CodeRange& r) { return r.last < code; });
-  return range != ranges.end() && range->first <= code;
-}
-
 const utf8proc_property_t& properties(char32_t code) {
   return *utf8proc_get_property(static_cast<utf8proc_int32_t>(code));
 }

@@ -10,7 +10,7 @@ namespace {
 
 class Bpe : public WordModel {
  public:
-  explicit Bpe(const Spec& spec) : add_prefix_space_(spec.add_prefix_space) {
+  explicit Bpe(const Spec& spec) : spec_(spec) {
     const Vocabulary& vocabulary = spec.vocabulary;
     for (int byte = 0; byte < 256; ++byte) {
       auto found = vocabulary.find(spell_byte(static_cast<unsigned char>(byte)));
@@ -25,10 +25,10 @@ class Bpe : public WordModel {
   }
 
   void encode(std::string_view text, Ids& ids) const override {
-    if (add_prefix_space_ && !text.starts_with(' ')) return encode(" " + std::string(text), ids);
-    if (merges_.empty()) return append_bytes(text, ids);
+    if (spec_.add_prefix_space && !text.starts_with(' ')) return encode(" " + std::string(text), ids);
+    if (merges_.empty() && !spec_.ignores_merges) return append_bytes(text, ids);
     Scratch scratch;
-    for_each_gpt2_word(text, [&](std::string_view word) {
+    for_each_word(text, spec_.pattern, spec_.digits, [&](std::string_view word) {
       if (word.size() == 1) return append_bytes(word, ids);
       const auto whole = whole_words_.find(word);
       if (whole == whole_words_.end()) return merge_word(word, scratch, ids);
@@ -84,7 +84,7 @@ class Bpe : public WordModel {
   }
 
   // Most words of a text are one token. This table serves them as a cache would, and threads can share it.
-  // Being in the vocabulary is not enough: the merges need not lead there.
+  // Being in the vocabulary is not enough, unless merges are ignored: they need not lead there.
   void find_whole_words(const Vocabulary& vocabulary) {
     whole_words_.reserve(2 * vocabulary.size());
     Scratch scratch;
@@ -92,7 +92,7 @@ class Bpe : public WordModel {
     for (const auto& entry : vocabulary) {
       std::optional<std::string> word = unspell(entry.first);
       ids.clear();
-      if (word) merge_word(*word, scratch, ids);
+      if (word) spec_.ignores_merges ? ids.push_back(entry.second) : merge_word(*word, scratch, ids);
       if (ids.size() == 1) whole_words_.emplace(std::move(*word), ids[0]);
     }
   }
@@ -138,7 +138,7 @@ class Bpe : public WordModel {
     for (std::ptrdiff_t i = 0; i < count; i = links[i].next) ids.push_back(symbols[i]);
   }
 
-  bool add_prefix_space_;
+  const Spec& spec_;
   std::array<Id, 256> byte_ids_{};
   std::unordered_map<std::uint64_t, Merge> merges_;
   std::unordered_map<std::string, Id, WordHash, std::equal_to<>> whole_words_;

@@ -44,28 +44,54 @@ std::string pcre2_reason(int code) {
   return reinterpret_cast<const char*>(words);
 }
 
-const pcre2_code* compile_word_pattern() {
+/// {L}, {N}, {D} and {S} stand for letters, numbers, digits and white space, inside a class.
+const pcre2_code* compile(std::string_view outline) {
+  const std::string numbers = class_items(R"(\p{N})", kNewNumbers);
   // White space is spelt out, since PCRE2's \s also holds U+180E.
   const std::string pattern = fmt::format(
-      "'(?:[stmd]|re|ve|ll)| ?[{0}]++| ?[{1}]++| ?[^{2}{0}{1}]++|[{2}]+(?![^{2}])|[{2}]",
-      class_items(R"(\p{L})", kNewLetters), class_items(R"(\p{N})", kNewNumbers), R"(\t-\r\x85\p{Z})");
+      fmt::runtime(outline), fmt::arg("L", class_items(R"(\p{L})", kNewLetters)), fmt::arg("N", numbers),
+      fmt::arg("D", class_items(numbers, kNewestNumbers)), fmt::arg("S", R"(\t-\r\x85\p{Z})"));
   int error = 0;
   PCRE2_SIZE offset = 0;
   pcre2_code* const code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
                                          PCRE2_UTF | PCRE2_ANCHORED, &error, &offset, nullptr);
-  if (code == nullptr) fail("PCRE2 cannot compile GPT-2's word pattern: {}", pcre2_reason(error));
+  if (code == nullptr) fail("PCRE2 cannot compile a word pattern: {}", pcre2_reason(error));
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // where this is forbidden, PCRE2 interprets the pattern
   return code;
 }
 
-std::size_t first_word_length(std::string_view valid_text) {
-  static const pcre2_code* const pattern = compile_word_pattern();
+/// Llama 3's and Qwen2's differ only in the most digits of a word.
+const pcre2_code* compile_with_line_breaks(const std::string& digits) {
+  return compile(R"('(?i:[stmd]|re|ve|ll)|[^\r\n{L}{N}]?[{L}]++|[{N}]{{1,)" + digits +
+                 R"(}}| ?[^{S}{L}{N}]++[\r\n]*+|[{S}]*[\r\n]|[{S}]+(?![^{S}])|[{S}])");
+}
+
+const pcre2_code* code_for(WordPattern pattern) {
+  static const pcre2_code* const codes[] = {
+      compile("'(?:[stmd]|re|ve|ll)| ?[{L}]++| ?[{N}]++| ?[^{S}{L}{N}]++|[{S}]+(?![^{S}])|[{S}]"),
+      compile_with_line_breaks("3"), compile_with_line_breaks("1")};
+  return codes[static_cast<int>(pattern)];
+}
+
+const pcre2_code* code_for(Digits digits) {
+  static const pcre2_code* const codes[] = {nullptr, compile("[{D}]++|[^{D}]++"), compile("[{D}]|[^{D}]++")};
+  return codes[static_cast<int>(digits)];
+}
+
+/// Without a pattern, the text is one match.
+template <class Visit>
+void for_each_match(const pcre2_code* pattern, std::string_view valid_text, const Visit& visit) {
+  if (pattern == nullptr) return visit(valid_text);
   thread_local const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const int result = pcre2_match(pattern, reinterpret_cast<PCRE2_SPTR>(valid_text.data()), valid_text.size(),
-                                 0, PCRE2_NO_UTF_CHECK, match.get(), nullptr);
-  if (result < 0) fail("PCRE2 cannot split the text into words: {}", pcre2_reason(result));
-  return pcre2_get_ovector_pointer(match.get())[1];
+  while (!valid_text.empty()) {
+    const int result = pcre2_match(pattern, reinterpret_cast<PCRE2_SPTR>(valid_text.data()),
+                                   valid_text.size(), 0, PCRE2_NO_UTF_CHECK, match.get(), nullptr);
+    if (result < 0) fail("PCRE2 cannot split the text into words: {}", pcre2_reason(result));
+    const std::size_t length = pcre2_get_ovector_pointer(match.get())[1];
+    visit(valid_text.substr(0, length));
+    valid_text.remove_prefix(length);
+  }
 }
 
 }  // namespace
@@ -87,16 +113,22 @@ std::optional<std::string> unspell(std::string_view token) {
   return bytes;
 }
 
-void for_each_gpt2_word(std::string_view text, const std::function<void(std::string_view)>& visit) {
+std::string_view regex_of(WordPattern pattern) {
+  constexpr std::string_view kRegexes[] = {
+      R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)",
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"};
+  return kRegexes[static_cast<int>(pattern)];
+}
+
+void for_each_word(std::string_view text, WordPattern pattern, Digits digits,
+                   const std::function<void(std::string_view)>& visit) {
   while (!text.empty()) {
-    std::string_view valid = text.substr(0, valid_length(text));
+    const std::string_view valid = text.substr(0, valid_length(text));
     if (valid.empty()) visit(text.substr(0, 1));
     text.remove_prefix(valid.empty() ? 1 : valid.size());
-    while (!valid.empty()) {
-      const std::size_t length = first_word_length(valid);
-      visit(valid.substr(0, length));
-      valid.remove_prefix(length);
-    }
+    for_each_match(code_for(digits), valid,
+                   [&](std::string_view part) { for_each_match(code_for(pattern), part, visit); });
   }
 }
 

@@ -1,5 +1,6 @@
-// transformers builds BertTokenizer and GPT2Tokenizer from the vocabulary and tokenizer_config.json, whatever
-// options tokenizer.json holds. Only its generic class takes that file as it is.
+// transformers builds BertTokenizer, GPT2Tokenizer and Qwen2Tokenizer from the vocabulary and
+// tokenizer_config.json, whatever options tokenizer.json holds. Only its generic class takes that file as it
+// is.
 #include <algorithm>
 
 #include "formats/tokenizers/byte_level.h"
@@ -12,23 +13,30 @@
 namespace lockstep::detail::tokenize {
 namespace {
 
-/// The model of the class that AutoTokenizer would choose. None for the generic class.
-std::optional<Spec::Model> model_of_class(const Field& config, const Field& model_config) {
+enum class TokenizerClass : std::uint8_t { generic, gpt2, qwen2, bert };
+
+/// The one that AutoTokenizer would choose.
+TokenizerClass class_of(const Field& config, const Field& model_config) {
   const Field field = (config["tokenizer_class"].is_set() ? config : model_config)["tokenizer_class"];
+  const std::string type = model_config["model_type"].text_or("");
+  if (type == "qwen2") return TokenizerClass::qwen2;  // whatever the files say
   if (!field.is_set()) {
-    const std::string type = model_config["model_type"].text_or("");
-    if (type == "gpt2") return Spec::Model::bpe;
-    if (type == "bert" || type == "distilbert" || type == "electra") return Spec::Model::wordpiece;
-    if (!type.empty()) model_config["model_type"].reject_as_unsupported("a GPT-2 or BERT model");
-    return std::nullopt;
+    if (type == "gpt2") return TokenizerClass::gpt2;
+    if (type == "qwen3") return TokenizerClass::qwen2;
+    if (type == "bert" || type == "distilbert" || type == "electra") return TokenizerClass::bert;
+    if (type.empty() || type == "llama") return TokenizerClass::generic;
+    model_config["model_type"].reject_as_unsupported("a GPT-2, Llama, Qwen or BERT model");
   }
   std::string_view name = field.text();
   if (name.ends_with("Fast")) name.remove_suffix(4);
-  if (name == "GPT2Tokenizer") return Spec::Model::bpe;
+  if (name == "GPT2Tokenizer") return TokenizerClass::gpt2;
+  if (name == "Qwen2Tokenizer") return TokenizerClass::qwen2;
   if (name == "BertTokenizer" || name == "DistilBertTokenizer" || name == "ElectraTokenizer")
-    return Spec::Model::wordpiece;
-  if (name == "PreTrainedTokenizer" || name == "TokenizersBackend") return std::nullopt;
-  field.reject_as_unsupported("the class GPT2Tokenizer, BertTokenizer or PreTrainedTokenizerFast");
+    return TokenizerClass::bert;
+  if (name == "PreTrainedTokenizer" || name == "TokenizersBackend") return TokenizerClass::generic;
+  field.reject_as_unsupported(
+      "the class GPT2Tokenizer, Qwen2Tokenizer, BertTokenizer or PreTrainedTokenizerFast, or train on token "
+      "shards");
 }
 
 Spec read_vocabulary_files(const std::string& folder, std::optional<Spec::Model> model) {
@@ -68,6 +76,7 @@ void make_bert_tokenizer(const std::string& folder, const Field& tokenizer, cons
   spec.normalizer = {.space_chinese = config["tokenize_chinese_chars"].flag().value_or(true),
                      .lowercase = lowercase,
                      .strip_accents = config["strip_accents"].flag()};
+  spec.composes = false;
   spec.continuation_prefix = Spec{}.continuation_prefix;
   spec.longest_word = Spec{}.longest_word;
   spec.roles = {{"unk_token", "[UNK]"},
@@ -83,11 +92,18 @@ void make_bert_tokenizer(const std::string& folder, const Field& tokenizer, cons
   spec.pair = bert_template(classifier, separator, true);
 }
 
-void make_gpt2_tokenizer(const std::string& folder, const Field& tokenizer, const Field& config, Spec& spec) {
+void make_bpe_tokenizer(const std::string& folder, const Field& tokenizer, const Field& config, bool is_qwen,
+                        Spec& spec) {
+  if (is_qwen) config["add_prefix_space"].require_off();
+  spec.pattern = is_qwen ? WordPattern::qwen2 : WordPattern::gpt2;
+  spec.composes = is_qwen;
+  spec.digits = Digits::left_alone;
+  spec.ignores_merges = false;
   spec.normalizer.reset();
   spec.unknown_token.reset();
   spec.add_prefix_space = config["add_prefix_space"].flag().value_or(false);
-  for (const char* role : {"unk_token", "bos_token", "eos_token"}) spec.roles[role] = "<|endoftext|>";
+  for (const char* role : {"unk_token", is_qwen ? "pad_token" : "bos_token", "eos_token"})
+    spec.roles[role] = "<|endoftext|>";
   read_added_tokens(folder, tokenizer, config, spec);
   if (tokenizer.is_set()) return;  // its template holds
 
@@ -122,7 +138,10 @@ void check_coverage(const std::string& folder, const Spec& spec) {
 Spec read_spec(const std::string& folder) {
   const Document tokenizer_file(folder + "/tokenizer.json"), config_file(folder + "/tokenizer_config.json");
   const Field tokenizer = tokenizer_file.root(), config = config_file.root();
-  const std::optional<Spec::Model> model = model_of_class(config, Document(folder + "/config.json").root());
+  const TokenizerClass kind = class_of(config, Document(folder + "/config.json").root());
+  std::optional<Spec::Model> model;
+  if (kind != TokenizerClass::generic)
+    model = kind == TokenizerClass::bert ? Spec::Model::wordpiece : Spec::Model::bpe;
   config["split_special_tokens"].require_off();
 
   Spec spec = tokenizer.is_set() ? read_tokenizer_json(tokenizer) : read_vocabulary_files(folder, model);
@@ -135,9 +154,10 @@ Spec read_spec(const std::string& folder) {
   spec.has_model_class = model || !tokenizer.is_set();
   if (!spec.has_model_class) {
     read_added_tokens(folder, tokenizer, config, spec);
+  } else if (spec.model == Spec::Model::bpe) {
+    make_bpe_tokenizer(folder, tokenizer, config, kind == TokenizerClass::qwen2, spec);
   } else {
-    (spec.model == Spec::Model::bpe ? make_gpt2_tokenizer : make_bert_tokenizer)(folder, tokenizer, config,
-                                                                                 spec);
+    make_bert_tokenizer(folder, tokenizer, config, spec);
   }
   check_coverage(folder, spec);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "formats/tokenizers/byte_level.h"
 #include "formats/tokenizers/readers.h"
 
 namespace lockstep::detail::tokenize {
@@ -7,20 +8,58 @@ namespace {
 
 using Kind = TemplatePiece::Kind;
 
+/// The items of a Sequence, or else the one step itself.
+std::vector<Field> steps_of(const Field& stage, const char* list) {
+  if (!stage.is_set()) return {};
+  if (stage["type"].text_or("") != "Sequence") return {stage};
+  std::vector<Field> steps;
+  stage[list].for_each_item([&](const Field& step) { steps.push_back(step); });
+  return steps;
+}
+
+WordPattern read_split(const Field& split) {
+  if (split["behavior"].text() != "Isolated")
+    split["behavior"].reject_as_unsupported("the behavior Isolated");
+  split["invert"].require_off();
+  const Field regex = split["pattern"]["Regex"];
+  for (const WordPattern pattern : {WordPattern::gpt2, WordPattern::llama3, WordPattern::qwen2}) {
+    if (regex.text_or("") == regex_of(pattern)) return pattern;
+  }
+  regex.reject_as_unsupported("the pattern of GPT-2, Llama 3 or Qwen2");
+}
+
+/// ByteLevel, which may follow Digits, a Split, or both.
+void read_byte_level(const Field& splitter, Spec& spec) {
+  const std::vector<Field> steps = steps_of(splitter, "pretokenizers");
+  auto step = steps.begin();
+  const auto is_next = [&](const char* type) {
+    return step != steps.end() && (*step)["type"].text_or("") == type;
+  };
+  if (is_next("Digits"))
+    spec.digits = (*step++)["individual_digits"].flag() == true ? Digits::one_by_one : Digits::in_runs;
+  const bool has_split = is_next("Split");
+  if (has_split) spec.pattern = read_split(*step++);
+  if (!is_next("ByteLevel") || step + 1 != steps.end())
+    (step != steps.end() ? steps.back() : splitter)["type"].reject_as_unsupported(
+        "the ByteLevel pre-tokenizer before BPE, after at most Digits and a Split");
+  const Field own_pattern = (*step)["use_regex"], prefix = (*step)["add_prefix_space"];
+  if (own_pattern.flag().value_or(true) == has_split)
+    own_pattern.reject_as_unsupported("that option on, or off after a Split");
+  spec.add_prefix_space = prefix.flag().value_or(true);
+  if (spec.add_prefix_space && steps.size() > 1) prefix.reject_as_unsupported("that option off");
+}
+
 void read_bpe(const Field& root, Spec& spec) {
-  const Field model = root["model"], splitter = root["pre_tokenizer"];
-  if (splitter["type"].text_or("") != "ByteLevel")
-    splitter["type"].reject_as_unsupported("the ByteLevel pre-tokenizer before BPE");
-  if (splitter["use_regex"].flag() == false) splitter["use_regex"].reject_as_unsupported("that option on");
-  for (const char* option :
-       {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback", "ignore_merges"}) {
+  const Field model = root["model"];
+  read_byte_level(root["pre_tokenizer"], spec);
+  for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"}) {
     model[option].require_off();
   }
   if (model["unk_token"].is_set()) {
     model["fuse_unk"].require_off();
     spec.unknown_token = model["unk_token"].text();
   }
-  spec.add_prefix_space = splitter["add_prefix_space"].flag().value_or(true);
+  spec.ignores_merges = model["ignore_merges"].flag().value_or(false);
   spec.vocabulary = read_vocabulary(model["vocab"]);
   read_merges(model["merges"], spec);
 }
@@ -37,14 +76,16 @@ void read_wordpiece(const Field& root, Spec& spec) {
   spec.vocabulary = read_vocabulary(model["vocab"]);
 }
 
-std::optional<BertNormalizer> read_normalizer(const Field& normalizer) {
-  if (!normalizer.is_set()) return std::nullopt;
-  if (normalizer["type"].text() != "BertNormalizer")
-    normalizer["type"].reject_as_unsupported("BertNormalizer, or no normalizer");
-  return BertNormalizer{.clean = normalizer["clean_text"].flag().value_or(true),
-                        .space_chinese = normalizer["handle_chinese_chars"].flag().value_or(true),
-                        .lowercase = normalizer["lowercase"].flag().value_or(true),
-                        .strip_accents = normalizer["strip_accents"].flag()};
+void read_normalizer(const Field& normalizer, Spec& spec) {
+  const std::string& type = normalizer["type"].text();
+  if ((type != "BertNormalizer" && type != "NFC") || spec.normalizer || spec.composes)
+    normalizer["type"].reject_as_unsupported("BertNormalizer, NFC, or no normalizer");
+  spec.composes = type == "NFC";
+  if (spec.composes) return;
+  spec.normalizer = {.clean = normalizer["clean_text"].flag().value_or(true),
+                     .space_chinese = normalizer["handle_chinese_chars"].flag().value_or(true),
+                     .lowercase = normalizer["lowercase"].flag().value_or(true),
+                     .strip_accents = normalizer["strip_accents"].flag()};
 }
 
 Template read_template(const Field& items, const Field& special_tokens, bool is_pair) {
@@ -79,8 +120,8 @@ TemplatePiece read_token_and_id(const Field& list) {
 }
 
 void read_post_processor(const Field& processor, Spec& spec) {
-  if (!processor.is_set()) return;
   const std::string& type = processor["type"].text();
+  if (type != "ByteLevel" && spec.single.size() > 1) processor["type"].reject_as_unsupported("one template");
   if (type == "TemplateProcessing") {
     spec.single = read_template(processor["single"], processor["special_tokens"], false);
     spec.pair = read_template(processor["pair"], processor["special_tokens"], true);
@@ -111,8 +152,8 @@ Spec read_tokenizer_json(const Field& root) {
                                                  : model["max_input_chars_per_word"].is_set() ? "WordPiece"
                                                                                               : "");
   if (type != "BPE" && type != "WordPiece") model["type"].reject_as_unsupported("a BPE or WordPiece model");
-  spec.normalizer = read_normalizer(root["normalizer"]);
-  read_post_processor(root["post_processor"], spec);
+  for (const Field& step : steps_of(root["normalizer"], "normalizers")) read_normalizer(step, spec);
+  for (const Field& step : steps_of(root["post_processor"], "processors")) read_post_processor(step, spec);
   spec.truncate_left = root["truncation"]["direction"].text_or("Right") == "Left";
   (type == "BPE" ? read_bpe : read_wordpiece)(root, spec);
   return spec;

@@ -44,6 +44,12 @@ struct TemplatePiece {
 };
 using Template = std::vector<TemplatePiece>;
 
+/// The regular expressions that byte-level tokenizers split words by.
+enum class WordPattern : std::uint8_t { gpt2, llama3, qwen2 };
+
+/// How digits are split from other text, before that.
+enum class Digits : std::uint8_t { left_alone, in_runs, one_by_one };
+
 /// All that decides the ids, whichever files it came from.
 struct Spec {
   enum class Model : std::uint8_t { bpe, wordpiece };
@@ -54,18 +60,23 @@ struct Spec {
 
   std::vector<std::pair<std::string, std::string>> merges;
   bool add_prefix_space = false;
+  WordPattern pattern = WordPattern::gpt2;
+  Digits digits = Digits::left_alone;
+  bool ignores_merges = false;  ///< A word that is in the vocabulary is one token.
 
   std::string continuation_prefix = "##";
   std::int64_t longest_word = 100;  ///< In characters. A longer word is unknown.
 
   std::optional<BertNormalizer> normalizer;
+  bool composes = false;  ///< In place of that: Unicode's NFC.
   std::vector<AddedToken> added;
   std::map<std::string, std::string> roles;  ///< "pad_token" and the like, to the added token's content.
   Template single{{TemplatePiece::Kind::first_text}};
   Template pair{{TemplatePiece::Kind::first_text}, {TemplatePiece::Kind::second_text, 1}};
   bool truncate_left = false;
 
-  /// Whether transformers builds it as BertTokenizer or GPT2Tokenizer, and not from tokenizer.json as it is.
+  /// Whether transformers builds it as BertTokenizer, GPT2Tokenizer or Qwen2Tokenizer, and not from
+  /// tokenizer.json as it is.
   bool has_model_class = false;
   std::optional<std::int64_t> model_max_length;
   /// JSON: what decides no id and is only handed on, such as `chat_template` and `padding_side`.

@@ -5,6 +5,7 @@
 
 #include "formats/tokenizers/bert_text.h"
 #include "formats/tokenizers/byte_level.h"
+#include "formats/tokenizers/compose.h"
 #include "formats/tokenizers/token_finder.h"
 #include "formats/tokenizers/word_model.h"
 #include "runtime/core/fail.h"
@@ -57,15 +58,20 @@ struct Tokenizer::Impl {
       if (!token.empty()) count(id);  // a blank line at the end of vocab.txt needs no embedding
     }
     for (const AddedToken& token : spec.added) {
-      const bool is_normalized = token.normalized && spec.normalizer;
       (token.normalized ? normalized_tokens : raw_tokens)
-          .add(is_normalized ? normalize(*spec.normalizer, token.content) : token.content, token);
+          .add(token.normalized ? normalized(token.content) : token.content, token);
       if (!spec.vocabulary.contains(token.content)) added_tokens.emplace(token.id, token.content);
       count(token.id);
     }
     for (const Template* pieces : {&spec.single, &spec.pair}) {
       for (const TemplatePiece& piece : *pieces) count(piece.id);
     }
+  }
+
+  std::string normalized(std::string_view text) const {
+    return spec.normalizer ? normalize(*spec.normalizer, text)
+           : spec.composes ? compose(text)
+                           : std::string(text);
   }
 
   void count(Id id) { size = std::max(size, std::int64_t{id} + 1); }
@@ -98,8 +104,7 @@ std::vector<std::int32_t> Tokenizer::encode(std::string_view text) const {
   Ids ids;
   const auto encode_words = [&](std::string_view words) { impl_->model->encode(words, ids); };
   impl_->raw_tokens.encode(text, ids, [&](std::string_view raw) {
-    if (!impl_->spec.normalizer) return impl_->normalized_tokens.encode(raw, ids, encode_words);
-    impl_->normalized_tokens.encode(normalize(*impl_->spec.normalizer, raw), ids, encode_words);
+    impl_->normalized_tokens.encode(impl_->normalized(raw), ids, encode_words);
   });
   return ids;
 }

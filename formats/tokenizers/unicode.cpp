@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
+
 namespace lockstep::detail::tokenize {
 
 Character read_wide_character(std::string_view text, std::size_t at) {
@@ -26,6 +28,12 @@ std::size_t valid_length(std::string_view text) {
     at += character.size;
   }
   return at;
+}
+
+bool is_among(std::span<const CodeRange> ranges, char32_t code) {
+  const auto range =
+      std::partition_point(ranges.begin(), ranges.end(), [&](const CodeRange& r) { return r.last < code; });
+  return range != ranges.end() && range->first <= code;
 }
 
 bool is_space(char32_t code) {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
+
+#include "formats/tokenizers/unicode_gaps.h"
 
 namespace lockstep::detail::tokenize {
 
@@ -27,6 +30,9 @@ void append_character(std::string& text, char32_t code);
 
 /// The number of bytes before the first that is not UTF-8.
 std::size_t valid_length(std::string_view text);
+
+/// The ranges are in order.
+bool is_among(std::span<const CodeRange> ranges, char32_t code);
 
 /// Unicode's White_Space.
 bool is_space(char32_t code);

@@ -1,4 +1,4 @@
-#include "formats/tokenizers/spec.h"
+#include "formats/tokenizers/byte_level.h"
 #include "runtime/core/json.h"
 
 namespace lockstep::detail::tokenize {
@@ -33,6 +33,22 @@ Json post_processor_json(const Spec& spec) {
   return json;
 }
 
+Json pre_tokenizer_json(const Spec& spec, Json byte_level) {
+  Json steps = Json::array();
+  if (spec.digits != Digits::left_alone)
+    steps.push_back({{"type", "Digits"}, {"individual_digits", spec.digits == Digits::one_by_one}});
+  if (spec.pattern != WordPattern::gpt2) {
+    steps.push_back({{"type", "Split"},
+                     {"pattern", {{"Regex", regex_of(spec.pattern)}}},
+                     {"behavior", "Isolated"},
+                     {"invert", false}});
+    byte_level["use_regex"] = false;
+  }
+  if (steps.empty()) return byte_level;
+  steps.push_back(byte_level);
+  return {{"type", "Sequence"}, {"pretokenizers", steps}};
+}
+
 Json tokenizer_json(const Spec& spec) {
   Json json{{"version", "1.0"},
             {"truncation", nullptr},
@@ -42,6 +58,7 @@ Json tokenizer_json(const Spec& spec) {
             {"post_processor", post_processor_json(spec)}};
   for (const AddedToken& token : spec.added)
     json["added_tokens"].emplace_back(added_token_json(token))["id"] = token.id;
+  if (spec.composes) json["normalizer"]["type"] = "NFC";
   if (spec.normalizer) {
     json["normalizer"] = {{"type", "BertNormalizer"},
                           {"clean_text", spec.normalizer->clean},
@@ -59,10 +76,12 @@ Json tokenizer_json(const Spec& spec) {
     for (const auto& [left, right] : spec.merges)
       model["merges"].push_back(needs_pairs ? Json::array({left, right})
                                             : Json(std::string(left).append(" ").append(right)));
-    json["pre_tokenizer"] = json["decoder"] = {{"type", "ByteLevel"},
-                                               {"add_prefix_space", spec.add_prefix_space},
-                                               {"trim_offsets", true},
-                                               {"use_regex", true}};
+    if (spec.ignores_merges) model["ignore_merges"] = true;
+    json["decoder"] = {{"type", "ByteLevel"},
+                       {"add_prefix_space", spec.add_prefix_space},
+                       {"trim_offsets", true},
+                       {"use_regex", true}};
+    json["pre_tokenizer"] = pre_tokenizer_json(spec, json["decoder"]);
   } else {
     model.update({{"type", "WordPiece"},
                   {"continuing_subword_prefix", spec.continuation_prefix},
@@ -76,9 +95,10 @@ Json tokenizer_json(const Spec& spec) {
 
 Json config_json(const Spec& spec) {
   const bool is_bpe = spec.model == Spec::Model::bpe;
-  Json json{{"tokenizer_class", !spec.has_model_class ? "PreTrainedTokenizerFast"
-                                : is_bpe              ? "GPT2Tokenizer"
-                                                      : "BertTokenizer"},
+  Json json{{"tokenizer_class", !spec.has_model_class                ? "PreTrainedTokenizerFast"
+                                : !is_bpe                            ? "BertTokenizer"
+                                : spec.pattern == WordPattern::qwen2 ? "Qwen2Tokenizer"
+                                                                     : "GPT2Tokenizer"},
             {"truncation_side", spec.truncate_left ? "left" : "right"},
             {"added_tokens_decoder", Json::object()},
             {"model_input_names", is_bpe ? Json::array({"input_ids", "attention_mask"})

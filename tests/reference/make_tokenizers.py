@@ -1,6 +1,6 @@
 """Writes tests/data/tokenizers and formats/tokenizers/unicode_gaps.h, by asking Hugging Face's libraries.
 
-Run it in a Python with transformers 5, naming any of the steps `gaps`, `folders` and `sweep` (default: all).
+Run it in a Python with transformers 5, naming any of the steps `gaps`, `vocabularies`, `folders` and `sweep`.
 The gaps are measured from the oldest libraries that they allow for, so that step needs Python 3.12 (Unicode
 15) and a grep with PCRE2 10.42 (Unicode 14). Training the tiny vocabularies may break ties differently each
 time.
@@ -18,6 +18,7 @@ from pathlib import Path
 import regex
 from tokenizers import (
     AddedToken,
+    Regex,
     Tokenizer,
     decoders,
     models,
@@ -27,12 +28,15 @@ from tokenizers import (
     trainers,
 )
 from transformers import AutoTokenizer
+from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX as QWEN2_WORDS
 
 ROOT = Path(__file__).resolve().parents[2]
 OUT = ROOT / "tests/data/tokenizers"
 CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 # The other planes are unassigned or private, so they hold no gap.
 ASSIGNED_PLANES = [c for c in CHARACTERS if ord(c) >> 16 in (0, 1, 2, 3, 14)]
+
+LLAMA3_WORDS = QWEN2_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 
 CORPUS = """\
 The ferry leaves at seven, and the gulls leave with it. We've counted 1204 crossings; they'll count more.
@@ -55,6 +59,7 @@ TEXTS = [
     "the<|endoftext|> ferry <|endoftext|><|endoftext|<pad>",
     "[CLS] the [MASK]leaves[SEP] [mask] [UNK] [PAD]",
     "Seagull seagulls SEAGULL the  <dock>  ferry<dock>side <tide> quai→ <s> <extra>",
+    "At  1204120412 knots: ½ ٣٤٥٦ x12\r\n\n  (ferry)!!\n\n\t'S 'ſ dockside A\u030a\u0323 \u212b \u1112\u1161\u11ab \n ",
 ]
 LONG, SHORT = "The ferry leaves at seven, and the gulls leave with it.", "the gulls"
 INPUTS = [
@@ -103,6 +108,8 @@ def write_gaps():
         new = subprocess.check_output(command, input="\n".join(members), encoding="utf-8").split()
         return ranges(set(new), everything - members)
 
+    by_digits = pre_tokenizers.Digits().pre_tokenize_str
+    newest_digits = {c for c in newest(r"\p{N}") if len(by_digits("1" + c)) < len(gpt2_words("1" + c))}
     categorized = newest(r"[\p{P}\p{Mn}\p{Cf}]")
     known = {c for c in categorized if not strip(c) or len(bert_words(f"a{c}a")) == 3}
     normalizing = newest(r"[\P{ccc=0}\p{dt=canonical}]")
@@ -130,6 +137,7 @@ def write_gaps():
         "struct NewCapitals { char32_t first, last, first_lowered; };\n\n"
         + table("GPT-2's letters that Unicode 14 lacks.", "CodeRange", "kNewLetters", new_in_class("L", "a"))
         + table("Its numbers, likewise.", "CodeRange", "kNewNumbers", new_in_class("N", "1"))
+        + table("What only the splitting of digits takes for numbers.", "CodeRange", "kNewestNumbers", ranges(newest_digits, everything - newest_digits))
         + table("BERT's capitals that Unicode 15 lacks.", "NewCapitals", "kNewCapitals", capitals)
         + table(
             "Punctuation, accents and format characters that are too new for BERT to treat as such.",
@@ -167,7 +175,20 @@ def sweep():
         "stripped": checksum("a\U0001d16d@\U0001d165", bert_normalizer(strip_accents=True)),
         "bert_words": checksum("a@", words(pre_tokenizers.BertPreTokenizer())),
         "gpt2_words": checksum("a@1@!@", words(pre_tokenizers.ByteLevel(add_prefix_space=False))),
+        "llama3_words": checksum("a@1@!@'@a @\n", words(split_by(LLAMA3_WORDS))),
+        "digits": checksum("a @@", words(digits_apart(True))),
+        "composed": checksum("@a\u0301@\u0323 @\u0308\u1100@\u11a8", normalizers.NFC().normalize_str),
     }
+
+
+def split_by(pattern):
+    return pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(Regex(pattern), "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+    )
+
+
+def digits_apart(one_by_one):
+    return pre_tokenizers.Sequence([pre_tokenizers.Digits(one_by_one), pre_tokenizers.ByteLevel(add_prefix_space=False)])
 
 
 def train_bpe():
@@ -201,6 +222,7 @@ def compact(value):
 
 
 def write_vocabularies():
+    OUT.mkdir(parents=True, exist_ok=True)
     bpe, wordpiece = train_bpe(), train_wordpiece()
     bpe.model.save(str(OUT))
     wordpiece.model.save(str(OUT))
@@ -219,6 +241,30 @@ def write_vocabularies():
     (OUT / "bpe_with_additions.json").write_text(bpe.to_str())
 
 
+def write_variants():
+    """The same vocabulary as Llama 3, Qwen and SmolLM split for it, with words that no merge leads to."""
+    document = json.loads(Tokenizer.from_file(str(OUT / "bpe.json")).to_str())
+    model = document["model"]
+    for left, right in [("1", "2"), ("12", "0"), ("120", "4"), ("Ġ", "1"), ("Ġ", "Ġ"), ("!", "Ċ"), ("'", "S")]:
+        if left + right not in model["vocab"]:
+            model["vocab"][left + right] = len(model["vocab"])
+            model["merges"].insert(0, [left, right])
+    model["vocab"]["Ġdockside"] = len(model["vocab"])
+    tokenizer = Tokenizer.from_str(json.dumps(document))
+    tokenizer.pre_tokenizer = digits_apart(True)
+    (OUT / "bpe_digits.json").write_text(tokenizer.to_str())
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.NFC(), split_by(QWEN2_WORDS)
+    (OUT / "bpe_qwen2.json").write_text(tokenizer.to_str())
+    tokenizer.normalizer, tokenizer.pre_tokenizer = None, split_by(LLAMA3_WORDS)
+    tokenizer.model.ignore_merges = True
+    tokenizer.add_special_tokens(["<s>"])
+    template = processors.TemplateProcessing(
+        single="<s> $A", pair="<s> $A <s>:1 $B:1", special_tokens=[("<s>", tokenizer.token_to_id("<s>"))]
+    )
+    tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
+    (OUT / "bpe_llama3.json").write_text(tokenizer.to_str())
+
+
 def folders():
     """Each folder's files: the name of a file of OUT, or a JSON document."""
     gpt2, bert = {"config.json": {"model_type": "gpt2"}}, {"config.json": {"model_type": "bert"}}
@@ -229,6 +275,9 @@ def folders():
 
     def config(**options):
         return {"tokenizer_config.json": options}
+
+    def model(model_type, tokenizer):
+        return {"config.json": {"model_type": model_type}, "tokenizer.json": f"bpe_{tokenizer}.json"}
 
     decoder = {
         "4": {"content": "[MASK]", "lstrip": True, "special": True},
@@ -242,6 +291,13 @@ def folders():
         | config(add_prefix_space=True, add_bos_token=True, pad_token="<pad>"),
         "gpt2_additions": additions | config(add_prefix_space=True, truncation_side="left"),
         "bpe_generic": additions | config(tokenizer_class=generic, eos_token="<|endoftext|>"),
+        "llama3": model("llama", "llama3") | config(tokenizer_class=generic, bos_token="<s>", eos_token="<|endoftext|>"),
+        "llama_digits": model("llama", "digits") | config(tokenizer_class=generic),
+        "llama_as_gpt2": model("llama", "digits") | config(tokenizer_class="GPT2Tokenizer"),
+        "qwen2": model("qwen2", "llama3") | config(tokenizer_class=generic),
+        "qwen3": model("qwen3", "qwen2"),
+        "qwen3_files": gpt2_files | {"config.json": {"model_type": "qwen3"}} | config(tokenizer_class="Qwen2Tokenizer"),
+        "qwen3_generic": model("qwen3", "qwen2") | config(tokenizer_class=generic),
         "bert_uncased": bert_json | config(do_lower_case=True),
         "bert_cased": bert_json | config(do_lower_case=False),
         "bert_default_case": bert_json,
@@ -288,8 +344,7 @@ def expectations(files):
 
 
 def write_test_data():
-    OUT.mkdir(parents=True, exist_ok=True)
-    write_vocabularies()
+    write_variants()
     cases = ",\n".join(f'"{name}":{compact(expectations(files))}' for name, files in folders().items())
     (OUT / "expected.json").write_text(
         f'{{"texts":{json.dumps(TEXTS)},\n"inputs":{compact(INPUTS)},\n"folders":{{\n{cases}}}}}\n'
@@ -301,6 +356,6 @@ def write_sweep():
 
 
 if __name__ == "__main__":
-    steps = {"gaps": write_gaps, "folders": write_test_data, "sweep": write_sweep}
+    steps = {"gaps": write_gaps, "vocabularies": write_vocabularies, "folders": write_test_data, "sweep": write_sweep}
     for step in sys.argv[1:] or steps:
         steps[step]()

@@ -97,7 +97,8 @@ TEST(Tokenizer, RefusesALengthThatTheSpecialTokensOverflow) {
 }
 
 TEST(Tokenizer, AHugeWordTakesNoQuadraticTime) {
-  const Tokenizer gpt2 = tiny_tokenizer("bpe_generic"), bert = tiny_tokenizer("bert_legacy");
+  const Tokenizer gpt2 = tiny_tokenizer("bpe_generic"), bert = tiny_tokenizer("bert_legacy"),
+                  qwen = tiny_tokenizer("qwen2");
   const std::clock_t start = std::clock();
   for (const char* unit : {"a", " ", "\n", "\xFF", "<|endoftex", "\U0001D16D\U0001D165"}) {
     std::string text;
@@ -105,6 +106,7 @@ TEST(Tokenizer, AHugeWordTakesNoQuadraticTime) {
     text += "x";
     EXPECT_TRUE(gpt2.decode(gpt2.encode(text)) == text) << unit;
     EXPECT_FALSE(bert.encode(text).empty()) << unit;
+    EXPECT_FALSE(qwen.encode(text).empty()) << unit;
   }
   EXPECT_LT(std::clock() - start, 60 * CLOCKS_PER_SEC);  // it needs under one, without a sanitizer
 }

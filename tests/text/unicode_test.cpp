@@ -8,6 +8,7 @@
 
 #include "formats/tokenizers/bert_text.h"
 #include "formats/tokenizers/byte_level.h"
+#include "formats/tokenizers/compose.h"
 #include "tests/text/tokenizer_folders.h"
 
 namespace lockstep::test {
@@ -50,16 +51,27 @@ TEST(EveryCharacter, IsNormalisedAndSplitAsBertDoes) {
   });
 }
 
-TEST(EveryCharacter, IsSplitAsGpt2Does) {
+TEST(EveryCharacter, IsSplitAsTheByteLevelTokenizersDo) {
   char version[64] = {};
   pcre2_config(PCRE2_CONFIG_UNICODE_VERSION, version);
   if (const int major = std::stoi(version); major < 14 || major > 16)
     GTEST_SKIP() << "PCRE2 follows Unicode " << version << ", not 14 to 16";
-  expect_checksum("gpt2_words", "a@1@!@", [](std::string_view text) {
-    std::string words;
-    tokenize::for_each_gpt2_word(text, [&](std::string_view word) { words.append(word).append("|"); });
-    return words;
-  });
+  using tokenize::Digits, tokenize::WordPattern;
+  const auto splitter = [](WordPattern pattern, Digits digits) {
+    return [=](std::string_view text) {
+      std::string words;
+      tokenize::for_each_word(text, pattern, digits,
+                              [&](std::string_view word) { words.append(word).append("|"); });
+      return words;
+    };
+  };
+  expect_checksum("gpt2_words", "a@1@!@", splitter(WordPattern::gpt2, Digits::left_alone));
+  expect_checksum("llama3_words", "a@1@!@'@a @\n", splitter(WordPattern::llama3, Digits::left_alone));
+  expect_checksum("digits", "a @@", splitter(WordPattern::gpt2, Digits::one_by_one));
+}
+
+TEST(EveryCharacter, IsComposedAsQwenDoes) {
+  expect_checksum("composed", "@a\u0301@\u0323 @\u0308\u1100@\u11A8", tokenize::compose);
 }
 
 }  // namespace
