@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/weights/adapter.h"
 #include "formats/weights/safetensors.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/file.h"
@@ -12,12 +13,20 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kWeightsName = "model.safetensors";
 constexpr const char* kOptimizerName = "optimizer.safetensors";
 constexpr std::uint64_t kMaxManifestBytes = std::uint64_t{1} << 20;
 
 // The manifest's own checksum is taken over its bytes, with the checksum's digits as zeros.
 constexpr std::string_view kSealKey = "\n  \"checksum\": \"", kBlankSeal = "0000000000000000";
+
+const char* weights_name(const std::string& base) {
+  return base.empty() ? "model.safetensors" : kAdapterName;
+}
+
+std::string base_in(const Json& manifest) {
+  const Json base = manifest.value("base", Json());
+  return base.is_string() ? base.get<std::string>() : "";
+}
 
 std::string sealed(std::string manifest) {
   const std::size_t key = manifest.find(kSealKey);
@@ -60,7 +69,7 @@ Json verified_manifest(const std::string& folder) {
                     manifest["format_version"].get<std::int64_t>(), version(), kCheckpointFormat));
   }
   const Json files = manifest["files"];
-  if (!is_count("format_version") || !is_count("step") || !files.contains(kWeightsName) ||
+  if (!is_count("format_version") || !is_count("step") || !files.contains(weights_name(base_in(manifest))) ||
       !files.contains(kOptimizerName)) {
     reject("{} lacks its format version, its step or its list of files", path);
   }
@@ -89,13 +98,14 @@ void write_checkpoint(const std::string& folder, const Checkpoint& checkpoint) {
     file.sync();
     files[name] = {{"bytes", file.size()}, {"xxh3", hasher.hex()}};
   };
-  write_file(kWeightsName, [&](const Sink& sink) { serialize_safetensors(checkpoint.weights, sink); });
+  write_file(weights_name(checkpoint.base),
+             [&](const Sink& sink) { serialize_safetensors(checkpoint.weights, sink); });
   write_file(kOptimizerName, [&](const Sink& sink) { serialize_safetensors(checkpoint.optimizer, sink); });
   for (const auto& file : checkpoint.files)
     write_file(file.first, [&](const Sink& sink) { sink(file.second.data(), file.second.size()); });
 
   Json manifest = {{"format", "lockstep-checkpoint"},
-                   {"format_version", kCheckpointFormat},
+                   {"format_version", checkpoint.base.empty() ? 1 : kCheckpointFormat},
                    {"written_by", version()},
                    {"step", checkpoint.step},
                    {"recipe", facts_to_json(checkpoint.recipe)},
@@ -103,6 +113,7 @@ void write_checkpoint(const std::string& folder, const Checkpoint& checkpoint) {
                    {"arithmetic_class", facts_to_json(checkpoint.arithmetic_class)},
                    {"files", files},
                    {"checksum", kBlankSeal}};
+  if (!checkpoint.base.empty()) manifest["base"] = checkpoint.base;
   if (!checkpoint.algorithms.empty()) manifest["algorithms"] = facts_to_json(checkpoint.algorithms);
   if (!checkpoint.loss_scale.empty()) manifest["loss_scale"] = facts_to_json(checkpoint.loss_scale);
   File file(folder + "/" + kManifestName, File::Mode::replace);
@@ -122,8 +133,9 @@ Checkpoint read_checkpoint(const std::string& folder) {
           .arithmetic_class = facts_from_json(manifest["arithmetic_class"]),
           .algorithms = facts_from_json(manifest["algorithms"]),
           .loss_scale = facts_from_json(manifest["loss_scale"]),
-          .weights = load_safetensors(folder + "/" + kWeightsName),
-          .optimizer = load_safetensors(folder + "/" + kOptimizerName)};
+          .base = base_in(manifest),
+          .weights = open_safetensors(folder + "/" + weights_name(base_in(manifest))),
+          .optimizer = open_safetensors(folder + "/" + kOptimizerName)};
 }
 
 }  // namespace lockstep::detail

@@ -11,7 +11,8 @@
 // One checkpoint's folder. docs/checkpoints.md describes the format.
 namespace lockstep::detail {
 
-inline constexpr std::int64_t kCheckpointFormat = 1;
+/// The newest, which may name a `base`. A checkpoint without one is still written in the first.
+inline constexpr std::int64_t kCheckpointFormat = 2;
 inline constexpr const char* kManifestName = "manifest.json";
 
 struct Checkpoint {
@@ -20,6 +21,7 @@ struct Checkpoint {
   Facts recipe{}, data{}, arithmetic_class{};
   Facts algorithms{};  ///< Empty on CPUs.
   Facts loss_scale{};  ///< Empty unless the precision is fp16.
+  std::string base{};  ///< Under LoRA, the fingerprint of the frozen tensors. `weights` is then the adapter.
   Tensors weights{}, optimizer{};
   std::map<std::string, std::string> files{};  ///< Written beside the tensors; checked, but not read back.
 };
@@ -37,6 +39,7 @@ void write_checkpoint(const std::string& folder, const Checkpoint& checkpoint);
 /// Returns its step.
 std::int64_t verify_checkpoint(const std::string& folder);
 
+/// Its tensors are deferred.
 Checkpoint read_checkpoint(const std::string& folder);
 
 }  // namespace lockstep::detail

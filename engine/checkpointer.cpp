@@ -45,6 +45,10 @@ void Checkpointer::open(const std::string& folder, const CheckpointOptions& opti
   if (!folder_ || !folder_->is_at(folder)) folder_ = std::make_unique<CheckpointFolder>(folder);
 }
 
+bool Checkpointer::takes_snapshot(const CheckpointOptions& options) const {
+  return float_bytes(replicas_.size().elements * (1 + replicas_.size().moments)) <= options.snapshot_bytes;
+}
+
 // Touched now, so that no save meets a page fault, or a host that has no memory left.
 void Checkpointer::reserve_snapshot() {
   snapshot_.moments.resize(replicas_.size().moments);
@@ -80,27 +84,42 @@ HostState Checkpointer::state_of(const Checkpoint& checkpoint) {
   if (checkpoint.arithmetic_class == class_)
     memory_.planner().algorithms().resume(checkpoint.algorithms, checkpoint.path);
   HostState state;
-  state.weights = match_weights(layout, checkpoint.weights, checkpoint.path);
+  if (checkpoint.base != state_.base()) {
+    reject(
+        "cannot resume {}: it adapts a base with the fingerprint {}, but the model's is {}; load that base "
+        "first",
+        checkpoint.path, checkpoint.base, state_.base());
+  }
+  state.weights =
+      (checkpoint.base.empty() ? match_weights : match_adapter)(layout, checkpoint.weights, checkpoint.path);
   match_optimizer_state(layout, recipe_.optimizer, checkpoint.optimizer, checkpoint.path, state);
   return state;
 }
 
+// Each tensor is sent when it is read, which all processes do together.
 void Checkpointer::broadcast_state(HostState& state) const {
   const Layout& layout = replicas_.layout();
+  ProcessGroup& processes = replicas_.processes();
   state.moments.resize(moment_names(recipe_.optimizer).size());
   state.updates.resize(layout.size());
-  std::vector<HostMessage> messages{{0, state.updates.data(), layout.size() * sizeof state.updates[0]}};
-  const auto add = [&](std::vector<Tensor>& tensors, bool with_frozen) {
+  const auto broadcast = [&processes](void* bytes, std::size_t count) {
+    processes.collective_send(std::vector<HostMessage>{{0, bytes, count}}, Recipients::all);
+  };
+  broadcast(state.updates.data(), layout.size() * sizeof state.updates[0]);
+  const auto share = [&](std::vector<Tensor>& tensors, bool with_frozen) {
     tensors.resize(layout.size());
     for (std::size_t i = 0; i < layout.size(); ++i) {
       if (layout[i].is_frozen() && !with_frozen) continue;
-      if (!tensors[i].defined()) tensors[i] = uninitialized_host_tensor(DType::f32, layout[i].shape);
-      messages.push_back({0, data(tensors[i]), byte_size(tensors[i])});
+      tensors[i] =
+          deferred(DType::f32, layout[i].shape, [broadcast, own = tensors[i], shape = layout[i].shape] {
+            Tensor tensor = own.defined() ? host_floats(own) : uninitialized_host_tensor(DType::f32, shape);
+            broadcast(data(tensor), byte_size(tensor));
+            return tensor;
+          });
     }
   };
-  add(state.weights, /*with_frozen=*/true);
-  for (std::vector<Tensor>& moment : state.moments) add(moment, /*with_frozen=*/false);
-  replicas_.processes().collective_send(messages, Recipients::all);
+  share(state.weights, /*with_frozen=*/recipe_.lora.rank == 0);
+  for (std::vector<Tensor>& moment : state.moments) share(moment, /*with_frozen=*/false);
 }
 
 std::optional<std::int64_t> Checkpointer::resume(const std::string& folder,
@@ -109,9 +128,9 @@ std::optional<std::int64_t> Checkpointer::resume(const std::string& folder,
   return restore([&] {
     open(folder, options);
     const ModelSize& size = replicas_.size();
-    folder_->require_room(float_bytes(size.frozen_elements + size.elements * (1 + size.moments)),
-                          options.keep);
-    reserve_snapshot();
+    const std::int64_t frozen = recipe_.lora.rank > 0 ? 0 : size.frozen_elements;
+    folder_->require_room(float_bytes(frozen + size.elements * (1 + size.moments)), options.keep);
+    if (takes_snapshot(options)) reserve_snapshot();
     return folder_->load_newest();
   });
 }
@@ -152,6 +171,27 @@ void Checkpointer::before_step(const Samples& batch) {
   order_ = batch.order;
 }
 
+std::function<void()> Checkpointer::writer_of(std::int64_t step, const HostState& state,
+                                              const CheckpointOptions& options) {
+  const Layout& layout = replicas_.layout();
+  const std::optional<LossScale>& scale = replicas_.loss_scale;
+  Checkpoint checkpoint{
+      .step = step,
+      .recipe = facts_of(recipe_),
+      .data = order_ ? *order_ : Facts(),
+      .arithmetic_class = class_,
+      .algorithms = memory_.planner().algorithms().facts(),
+      .loss_scale = scale ? scale->facts() : Facts(),
+      .base = state_.base(),
+      .weights = (recipe_.lora.rank > 0 ? name_adapter : name_weights)(layout, state.weights),
+      .optimizer = name_optimizer_state(layout, recipe_.optimizer, state),
+      .files = options.files};
+  return [folder = folder_.get(), checkpoint = std::move(checkpoint), options] {
+    for (const std::string& path : options.sync_first) File(path, File::Mode::append).sync();
+    folder->save(checkpoint, options.keep);
+  };
+}
+
 void Checkpointer::start_save(std::int64_t step, const std::string& folder,
                               const CheckpointOptions& options) {
   ProcessGroup& processes = replicas_.processes();
@@ -160,22 +200,11 @@ void Checkpointer::start_save(std::int64_t step, const std::string& folder,
   });
   require_alike_replicas(replicas_);
   memory_.ensure_reserved();
+  if (!takes_snapshot(options))
+    return state_.stream([&](const HostState& state) { writer_of(step, state, options)(); });
   state_.get(snapshot_, /*with_optimizer=*/true, Recipients::first);
   if (!processes.is_first()) return;
-  const std::optional<LossScale>& scale = replicas_.loss_scale;
-  Checkpoint checkpoint{.step = step,
-                        .recipe = facts_of(recipe_),
-                        .data = order_ ? *order_ : Facts(),
-                        .arithmetic_class = class_,
-                        .algorithms = memory_.planner().algorithms().facts(),
-                        .loss_scale = scale ? scale->facts() : Facts(),
-                        .weights = name_weights(replicas_.layout(), snapshot_.weights),
-                        .optimizer = name_optimizer_state(replicas_.layout(), recipe_.optimizer, snapshot_),
-                        .files = options.files};
-  const auto write = [folder = folder_.get(), checkpoint = std::move(checkpoint), options] {
-    for (const std::string& path : options.sync_first) File(path, File::Mode::append).sync();
-    folder->save(checkpoint, options.keep);
-  };
+  const std::function<void()> write = writer_of(step, snapshot_, options);
   try {
     writing_ = std::async(std::launch::async, write);
   } catch (const std::system_error&) {  // without a thread of its own, the save holds up the next step

@@ -10,8 +10,8 @@ namespace lockstep::detail {
 /// Throws if another process sees a later checkpoint in `folder` than the first one does.
 void require_first_has_newest_checkpoint(ProcessGroup& processes, const std::string& folder);
 
-/// An engine's checkpoints: takes a snapshot and writes it in the background, and holds a resume to the
-/// recipe and the data that the checkpoint was made with. Only the first process touches the files.
+/// An engine's checkpoints: writes a snapshot in the background, or a large state at once, and holds a resume
+/// to the recipe and the data that the checkpoint was made with. Only the first process touches the files.
 class Checkpointer {
  public:
   Checkpointer(Replicas& replicas, StateTransfer& state, MemoryManager& memory, Facts arithmetic_class)
@@ -33,7 +33,10 @@ class Checkpointer {
 
  private:
   void open(const std::string& folder, const CheckpointOptions& options);
+  bool takes_snapshot(const CheckpointOptions& options) const;
   void reserve_snapshot();
+  std::function<void()> writer_of(std::int64_t step, const HostState& state,
+                                  const CheckpointOptions& options);
   HostState state_of(const Checkpoint& checkpoint);
   void broadcast_state(HostState& state) const;
   void compare_recipes(const Checkpoint& checkpoint) const;

@@ -214,9 +214,29 @@ Tensors DataParallel::weights() {
   impl_->state.get(state, /*with_optimizer=*/false);
   const Layout& layout = impl_->replicas.layout();
   for (std::size_t i = 0; i < layout.size(); ++i) {
-    if (layout[i].is_frozen()) state.weights[i] = host_copy(state.weights[i]);  // the caller may write to it
+    if (layout[i].is_frozen())
+      state.weights[i] = host_copy(state.weights[i].to_host());  // the caller may write to it
   }
   return name_weights(layout, state.weights);
+}
+
+void DataParallel::stream_weights(const std::function<void(const Tensors&, const Tensors&)>& use) {
+  require_alike_replicas(impl_->all_at("stream_weights").replicas);
+  impl_->memory.ensure_reserved();
+  impl_->state.stream([&](const HostState& state) {
+    const Layout& layout = impl_->replicas.layout();
+    const Lora& lora = impl_->recipe.lora;
+    use(name_merged_weights(layout, state.weights, lora),
+        lora.rank > 0 ? name_adapter(layout, state.weights) : Tensors());
+  });
+}
+
+std::string DataParallel::fingerprint() {
+  std::string found;
+  stream_weights([&](const Tensors& model, const Tensors& adapter) {
+    found = lockstep::fingerprint(adapter.empty() ? model : adapter);
+  });
+  return impl_->replicas.processes().broadcast_result("fingerprint", [&] { return found; });
 }
 
 Tensors DataParallel::optimizer_tensors() {
@@ -232,9 +252,16 @@ void DataParallel::load_weights(const Tensors& weights, const std::string& origi
   HostState state;
   const Layout& layout = impl_->replicas.layout();
   ProcessGroup& processes = impl_->replicas.processes();
-  processes.run_on_all("load_weights", [&] { state.weights = match_weights(layout, weights, origin); });
+  Tensors all = weights;
+  const auto is_adapter = [](const auto& entry) { return entry.first.ends_with("lora_A.weight"); };
+  const bool is_base = std::ranges::none_of(weights, is_adapter);
+  for (const ParameterInfo& parameter : layout) {
+    if (is_base && parameter.is_in_adapter)
+      all.emplace(parameter.name, initial_tensor(parameter, impl_->recipe.seed));
+  }
+  processes.run_on_all("load_weights", [&] { state.weights = match_weights(layout, all, origin); });
   processes.require_same_on_all("the weights to load", [&] {
-    return Facts{{"fingerprint", fingerprint(name_weights(layout, state.weights))}};
+    return Facts{{"fingerprint", lockstep::fingerprint(name_weights(layout, state.weights))}};
   });
   impl_->state.set(state);
 }
@@ -247,7 +274,7 @@ void DataParallel::load_optimizer_state(const OptimizerState& state, const std::
   processes.run_on_all("load_optimizer_state",
                        [&] { adopted = adopt_optimizer_state(layout, optimizer, state, origin); });
   processes.require_same_on_all("the optimizer's state to load", [&] {
-    return Facts{{"fingerprint", fingerprint(name_optimizer_state(layout, optimizer, adopted))}};
+    return Facts{{"fingerprint", lockstep::fingerprint(name_optimizer_state(layout, optimizer, adopted))}};
   });
   impl_->state.set(adopted);
 }

@@ -134,14 +134,10 @@ void ModelState::round_master(const Segment& segment) {
   round(rounded(segment), master(segment), segment.blocks.size(), layout_[segment.parameter]);
 }
 
-void ModelState::round_masters() {
-  for (const Segment& segment : segments_) round_master(segment);
-}
-
 void ModelState::upload_frozen(const std::vector<Tensor>& weights) {
   for (std::size_t i = 0; i < layout_.size(); ++i) {
     const Range place = layout_[i].frozen_elements;
-    for (std::int64_t done = 0; done < place.size(); done += kRoundedAtOnce) {
+    for (std::int64_t done = 0; weights[i].defined() && done < place.size(); done += kRoundedAtOnce) {
       const std::int64_t count = std::min(kRoundedAtOnce, place.size() - done);
       void* const out = weights_.data() + (place.begin + done) * size_of(type_);
       const Tensor wide = type_ == DType::f32 ? Tensor() : make_tensor(device_, DType::f32, {count});
@@ -153,8 +149,7 @@ void ModelState::upload_frozen(const std::vector<Tensor>& weights) {
   rank_.wait_until_all_idle();
 }
 
-void ModelState::initialise(std::uint64_t seed, const std::vector<Tensor>& weights) {
-  upload_frozen(weights);
+void ModelState::initialise(std::uint64_t seed) {
   std::vector<float> values;
   for (const Segment& segment : segments_) {
     values.resize(segment.values.size());
@@ -163,14 +158,13 @@ void ModelState::initialise(std::uint64_t seed, const std::vector<Tensor>& weigh
                  Queue::compute);
     rank_.wait_until([&] { return device_.idle(Queue::compute); });  // before `values` is reused
   }
-  round_masters();
-  all_gather_weights();
 }
 
 void ModelState::transfer(Copy direction, const HostState& state) {
   rank_.wait_until_all_idle();
   for (const Segment& segment : segments_) {
     const auto copy = [&](const std::vector<Tensor>& tensors, float* on_device) {
+      if (!tensors[segment.parameter].defined()) return;
       float* const on_host = data(tensors[segment.parameter]) + segment.values.begin;
       const bool up = direction == Copy::to_device;
       device_.copy(direction, up ? on_device : on_host, up ? on_host : on_device,
@@ -186,8 +180,11 @@ void ModelState::transfer(Copy direction, const HostState& state) {
 void ModelState::upload(const HostState& state) {
   transfer(Copy::to_device, state);
   if (!state.weights.empty()) upload_frozen(state.weights);
-  if (!state.updates.empty()) updates_ = state.updates;
-  round_masters();
+}
+
+void ModelState::finish_upload(const std::vector<std::int64_t>& updates) {
+  if (!updates.empty()) updates_ = updates;
+  for (const Segment& segment : segments_) round_master(segment);
   all_gather_weights();
 }
 

@@ -7,7 +7,7 @@
 
 namespace lockstep::detail {
 
-/// Weights and optimizer state as host tensors, one a parameter, free of any placement.
+/// Weights and optimizer state as host tensors or deferred ones, one a parameter, free of any placement.
 struct HostState {
   std::vector<Tensor> weights;
   std::vector<std::vector<Tensor>> moments;  ///< By moment, then by parameter. A frozen one's is undefined.
@@ -40,10 +40,12 @@ class ModelState {
   // All ranks call these together, each for its own shards.
   /// Queues the gathering of everyone's shards.
   void all_gather_weights() { gather_.all_gather(trained_); }
-  /// Draws the trained weights, and takes the frozen ones from `weights`.
-  void initialise(std::uint64_t seed, const std::vector<Tensor>& weights);
-  /// Takes the parts of `state` that are not empty.
+  /// Draws the trained weights.
+  void initialise(std::uint64_t seed);
+  /// Takes the tensors that `state` has, which are fp32 and on the host.
   void upload(const HostState& state);
+  /// After those two, has every rank's model see the new weights. `updates` may be empty.
+  void finish_upload(const std::vector<std::int64_t>& updates);
   /// Fills the trained tensors that `state` has.
   void download(const HostState& state);
   /// The same from another flat buffer, into one tensor a parameter.
@@ -74,7 +76,6 @@ class ModelState {
   /// To what the model sees: 16 bits, and for some statistics the root.
   void round(void* out, const float* in, std::int64_t count, const ParameterInfo& parameter);
   void round_master(const Segment& segment);
-  void round_masters();
 
   Rank& rank_;
   Device& device_;

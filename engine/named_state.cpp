@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "formats/weights/adapter.h"
 #include "formats/weights/safetensors.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/float_types.h"
@@ -10,10 +11,49 @@
 #include "runtime/core/text.h"
 
 namespace lockstep::detail {
+namespace {
+
+/// `match_weights` for the trained parameters alone. The frozen ones get undefined tensors.
+std::vector<Tensor> match_trained(const Layout& layout, const Tensors& tensors, const std::string& origin,
+                                  const std::string& prefix = {}) {
+  Layout trained = layout;
+  std::erase_if(trained, [](const ParameterInfo& parameter) { return parameter.is_frozen(); });
+  for (ParameterInfo& parameter : trained) parameter.name.insert(0, prefix);
+  std::vector<Tensor> matched = match_weights(trained, tensors, origin), all;
+  auto next = matched.begin();
+  for (const ParameterInfo& parameter : layout) all.push_back(parameter.is_frozen() ? Tensor() : *next++);
+  return all;
+}
+
+}  // namespace
 
 Tensors name_weights(const Layout& layout, const std::vector<Tensor>& weights) {
   Tensors named;
   for (std::size_t i = 0; i < layout.size(); ++i) named[layout[i].name] = weights[i];
+  return named;
+}
+
+Tensors name_adapter(const Layout& layout, const std::vector<Tensor>& weights) {
+  Tensors named;
+  for (std::size_t i = 0; i < layout.size(); ++i) {
+    if (!layout[i].is_frozen()) named[kAdapterPrefix + layout[i].name] = weights[i];
+  }
+  return named;
+}
+
+std::vector<Tensor> match_adapter(const Layout& layout, const Tensors& tensors, const std::string& origin) {
+  return match_trained(layout, tensors, origin, kAdapterPrefix);
+}
+
+Tensors name_merged_weights(const Layout& layout, const std::vector<Tensor>& weights, const Lora& lora) {
+  Tensors named;
+  for (std::size_t i = 0; i < layout.size(); ++i) {
+    if (layout[i].is_in_adapter) continue;
+    const auto& adapter = layout[i].adapter;
+    named[layout[i].name] = adapter ? with_adapter(weights[i], weights[adapter->down], weights[adapter->up],
+                                                   lora.scale(), adapter->inputs_first)
+                                    : weights[i];
+  }
   return named;
 }
 
@@ -37,7 +77,7 @@ std::vector<Tensor> match_weights(const Layout& layout, const Tensors& tensors, 
           fmt::format("{} is {}, not floating-point", parameter.name, to_string(tensor.dtype())));
     } else {
       // A copy, so that the caller may change or drop its tensors before the devices take them.
-      weights.push_back(host_copy(host_floats(tensor.to_host())));
+      weights.push_back(is_deferred(tensor) ? tensor : host_copy(tensor.to_host()));
     }
   }
   for (const auto& entry : left) unexpected.push_back(quote(entry.first));
@@ -77,8 +117,8 @@ void match_optimizer_state(const Layout& layout, const Optimizer& optimizer, con
   state.moments.resize(moments.size());
   for (const ParameterInfo& parameter : layout) {
     const bool is_kept = !parameter.is_frozen();
-    state.updates.push_back(is_kept ? *data<std::int64_t>(find(parameter.name + ".step", DType::i64, {}))
-                                    : 0);
+    state.updates.push_back(
+        is_kept ? *data<std::int64_t>(find(parameter.name + ".step", DType::i64, {}).to_host()) : 0);
     for (std::size_t m = 0; m < moments.size(); ++m)
       state.moments[m].push_back(
           is_kept ? find(parameter.name + "." + moments[m], DType::f32, parameter.shape) : Tensor());
@@ -107,8 +147,6 @@ HostState adopt_optimizer_state(const Layout& layout, const Optimizer& optimizer
   }
 
   HostState state;
-  Layout trained = layout;
-  std::erase_if(trained, [](const ParameterInfo& parameter) { return parameter.is_frozen(); });
   for (const std::string& moment : moments) {
     for (const ParameterInfo& parameter : layout) {
       const std::string name = without_wrappers(parameter.name);
@@ -118,11 +156,7 @@ HostState adopt_optimizer_state(const Layout& layout, const Optimizer& optimizer
         bare[moment][parameter.name] = Tensor::zeros(DType::f32, parameter.shape);
       }
     }
-    const std::vector<Tensor> matched =
-        match_weights(trained, bare[moment], fmt::format("the {} in {}", moment, origin));
-    auto next = matched.begin();
-    for (std::vector<Tensor>& all = state.moments.emplace_back(); const ParameterInfo& parameter : layout)
-      all.push_back(parameter.is_frozen() ? Tensor() : *next++);
+    state.moments.push_back(match_trained(layout, bare[moment], fmt::format("the {} in {}", moment, origin)));
   }
   const Tensors& steps = bare["step"];
   for (const ParameterInfo& parameter : layout) {

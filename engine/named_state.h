@@ -8,7 +8,15 @@ namespace lockstep::detail {
 
 Tensors name_weights(const Layout& layout, const std::vector<Tensor>& weights);
 
-/// The fp32 tensor for each parameter. Throws a list of whatever is missing, unexpected or of another shape.
+/// LoRA's trained tensors, under PEFT's names.
+Tensors name_adapter(const Layout& layout, const std::vector<Tensor>& weights);
+/// Its inverse, with undefined tensors for the frozen parameters.
+std::vector<Tensor> match_adapter(const Layout& layout, const Tensors& tensors, const std::string& origin);
+/// The model's own tensors, with any adapters added to them.
+Tensors name_merged_weights(const Layout& layout, const std::vector<Tensor>& weights, const Lora& lora);
+
+/// The tensor for each parameter: a copy, unless it is deferred. Throws a list of whatever is missing,
+/// unexpected or of another shape.
 std::vector<Tensor> match_weights(const Layout& layout, const Tensors& tensors, const std::string& origin);
 
 /// "<parameter>.<moment>" and "<parameter>.step", as PyTorch calls them.

@@ -47,6 +47,14 @@ void validate(const Recipe& recipe) {
       reject("the parameter group {} cannot start with !; follow a wider group by a narrower one",
              quote(group.pattern));
   }
+  if (recipe.lora.rank < 0 || recipe.lora.rank > 4096)
+    reject("`lora_rank` must be at most 4096 and not negative, not {}", recipe.lora.rank);
+  require_size("`lora_alpha`", recipe.lora.alpha);
+  require_fraction("`lora_dropout`", recipe.lora.dropout);
+  if (recipe.lora.rank > 0 && !recipe.freeze.empty())
+    reject(
+        "`freeze` and `lora_rank` both choose what is trained; give one, and narrow LoRA with "
+        "`lora_targets`");
   const Schedule& schedule = recipe.schedule;
   if (schedule.warmup_steps < 0) reject("the warm-up cannot be {} steps", schedule.warmup_steps);
   if (schedule.kind != Schedule::Kind::constant && schedule.total_steps < 1) {
@@ -68,6 +76,13 @@ Facts facts_of(const Recipe& recipe) {
     const auto& [pattern, lr_scale, decay] = recipe.groups[i];
     facts[fmt::format("group_{}", i + 1)] = fmt::format(
         "{} at {} of the rate{}", pattern, lr_scale, decay ? fmt::format(" and a decay of {}", *decay) : "");
+  }
+  if (const Lora& lora = recipe.lora; lora.rank > 0) {
+    facts.insert({{"lora_rank", lora.rank},
+                  {"lora_scale", lora.scale()},
+                  {"lora_dropout", lora.dropout},
+                  {"lora_targets", join(lora.targets, ",", SIZE_MAX)},
+                  {"lora_trained_whole", join(lora.trained_whole, ",", SIZE_MAX)}});
   }
   if (!recipe.freeze.empty()) facts["freeze"] = join(recipe.freeze, ",", SIZE_MAX);
   if (recipe.schedule.kind != Schedule::Kind::constant) facts["steps"] = recipe.schedule.total_steps;

@@ -94,7 +94,8 @@ std::string fetch_from_hub(const std::string& name, HubFiles files) {
   const bool has_tokenizer = fetch_tokenizer(snapshot);
   if (files != HubFiles::tokenizer) {
     const Json type = read_snapshot_json(snapshot, "config.json").value("model_type", Json());
-    if (type == "gpt2") snapshot.fetch_optional("generation_config.json");
+    if (type == "gpt2" || type == "llama" || type == "qwen2" || type == "qwen3")
+      snapshot.fetch_optional("generation_config.json");
     if (!has_tokenizer) snapshot.fetch_optional("preprocessor_config.json");
     if (type == "resnet") snapshot.require_known("preprocessor_config.json");
   }

@@ -94,6 +94,7 @@ std::string read_header(const File& file) {
 }
 
 void require_on_host(const std::string& name, const Tensor& tensor) {
+  if (is_deferred(tensor)) return;
   if (!tensor.defined() || TensorAccess::storage(tensor).device != nullptr || data(tensor) == nullptr) {
     reject("the tensor {} is not on the host; call to_host() first", quote(name));
   }
@@ -101,10 +102,10 @@ void require_on_host(const std::string& name, const Tensor& tensor) {
 
 }  // namespace
 
-Tensors load_safetensors(const std::string& path) {
-  const host_math::DefaultModes modes;
-  const File file(path, File::Mode::read);
-  const std::string header = read_header(file);
+Tensors detail::open_safetensors(const std::string& path) {
+  const auto file = std::make_shared<const File>(path, File::Mode::read);
+  const File::Stamp stamp = file->stamp();
+  const std::string header = read_header(*file);
   const Json json = parse_json_object(header, path);
   std::vector<Entry> entries;
   for (const auto& item : json.items()) {
@@ -115,7 +116,7 @@ Tensors load_safetensors(const std::string& path) {
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
     return std::tie(a.begin, a.end) < std::tie(b.begin, b.end);
   });
-  const std::uint64_t start = sizeof(std::uint64_t) + header.size(), present = file.size() - start;
+  const std::uint64_t start = sizeof(std::uint64_t) + header.size(), present = stamp.size - start;
   std::uint64_t covered = 0;
   for (const Entry& entry : entries) {
     if (entry.begin != covered)
@@ -129,12 +130,30 @@ Tensors load_safetensors(const std::string& path) {
   }
   Tensors tensors;
   for (const Entry& entry : entries) {
-    tensors[entry.name] = read_elements(
-        entry.element, std::endian::little, entry.shape,
-        [&](std::byte* into, std::size_t bytes) { file.read(start + entry.begin, into, bytes); });
+    tensors[entry.name] = deferred(dtype_for(entry.element), entry.shape, [=] {
+      const host_math::DefaultModes modes;
+      return read_elements(
+          entry.element, std::endian::little, entry.shape, [&](std::byte* into, std::size_t bytes) {
+            file->read(start + entry.begin, into, bytes);
+            if (file->stamp() != stamp)
+              reject("{} has changed while it was in use; restore it, and run again", file->path());
+          });
+    });
   }
   return tensors;
 }
+
+Tensors detail::read_all(Tensors tensors) {
+  std::map<std::shared_ptr<Storage>, Tensor> known;
+  for (auto& [name, tensor] : tensors) {
+    Tensor& read = known[TensorAccess::shared_storage(tensor)];
+    if (!read.defined()) read = tensor.to_host();
+    tensor = read;
+  }
+  return tensors;
+}
+
+Tensors load_safetensors(const std::string& path) { return read_all(open_safetensors(path)); }
 
 void detail::serialize_safetensors(const Tensors& tensors,
                                    const std::function<void(const void*, std::size_t)>& write) {
@@ -158,7 +177,7 @@ void detail::serialize_safetensors(const Tensors& tensors,
   const std::uint64_t length = header.size();
   write(&length, sizeof length);
   write(header.data(), header.size());
-  for (const auto& entry : ordered) write(data(entry.second), byte_size(entry.second));
+  for (const auto& entry : ordered) write(data(entry.second.to_host()), byte_size(entry.second));
 }
 
 void save_safetensors(const std::string& path, const Tensors& tensors) {

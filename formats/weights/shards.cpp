@@ -20,17 +20,17 @@ namespace {
 constexpr std::uint64_t kMaxIndexBytes = std::uint64_t{16} << 20;
 
 /// By its contents, whatever its name says.
-Tensors load_weight_file(const std::string& path) {
+Tensors open_weight_file(const std::string& path) {
   const std::string start = first_bytes_of(path, 512);
-  if (is_safetensors(start)) return load_safetensors(path);
-  if (is_torch_file(start)) return read_torch_weights(path, "");
+  if (is_safetensors(start)) return open_safetensors(path);
+  if (is_torch_file(start)) return open_torch_weights(path, "");
   const std::string what =
       start.starts_with("\x1f\x8b") ? "it is gzipped; unpack it first" : diagnose_foreign_file(start);
   reject("{} is neither a safetensors file nor a PyTorch file{}", path,
          what.empty() ? "; save the weights with safetensors or torch.save" : ": " + what);
 }
 
-Tensors load_shards(const std::string& index) {
+Tensors open_shards(const std::string& index) {
   const Json places = parse_json_object(read_file(index, kMaxIndexBytes), index)["weight_map"];
   if (!places.is_object() || places.empty()) reject("{} has no weight_map; save the model again", index);
   std::set<std::string> shards;
@@ -46,7 +46,7 @@ Tensors load_shards(const std::string& index) {
   for (const std::string& name : shards) {
     const std::string path = std::filesystem::path(index).replace_filename(name);
     if (!path_exists(path)) reject("{} is missing, though {} lists it; copy all the shards", path, index);
-    Tensors shard = load_weight_file(path);
+    Tensors shard = open_weight_file(path);
     tensors.merge(shard);
     if (!shard.empty())
       reject("{}: another shard has {} too; save the model again", path, quote(shard.begin()->first));
@@ -60,10 +60,10 @@ Tensors load_shards(const std::string& index) {
 
 }  // namespace
 
-Tensors read_weights(const std::string& path, const std::string& key) {
-  if (!is_folder(path) && is_torch_file(first_bytes_of(path, 512))) return read_torch_weights(path, key);
+Tensors open_weights(const std::string& path, const std::string& key) {
+  if (!is_folder(path) && is_torch_file(first_bytes_of(path, 512))) return open_torch_weights(path, key);
   if (!is_folder(path)) {
-    Tensors all = is_shard_index(path) ? load_shards(path) : load_weight_file(path), chosen;
+    Tensors all = is_shard_index(path) ? open_shards(path) : open_weight_file(path), chosen;
     if (key.empty()) return all;
     for (const auto& [name, tensor] : all) {
       if (name.starts_with(key + ".")) chosen[name.substr(key.size() + 1)] = tensor;
@@ -73,12 +73,16 @@ Tensors read_weights(const std::string& path, const std::string& key) {
   }
   for (const char* name : kWeightFiles) {
     if (const std::string file = path + "/" + name; path_exists(file) && !is_folder(file))
-      return read_weights(file, key);
+      return open_weights(file, key);
   }
   reject(
       "{} has no model.safetensors or pytorch_model.bin; name a folder that has, a checkpoint of an "
       "unfinished run, or the file itself with `weights`",
       path);
+}
+
+Tensors read_weights(const std::string& path, const std::string& key) {
+  return read_all(open_weights(path, key));
 }
 
 }  // namespace lockstep

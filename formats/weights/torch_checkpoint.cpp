@@ -8,6 +8,7 @@
 #include "runtime/core/file.h"
 #include "runtime/core/host_math.h"
 #include "runtime/core/log.h"
+#include "runtime/core/storage.h"
 #include "runtime/core/text.h"
 
 namespace lockstep {
@@ -99,12 +100,6 @@ torch::StateDict describe_state_dict(const torch::Container& file, torch::Tensor
   return described;
 }
 
-Tensors read_state_dict(const torch::StateDict& described, torch::TensorReader& reader) {
-  Tensors tensors;
-  for (const auto& [name, view] : described) tensors[name] = reader.read(view);
-  return tensors;
-}
-
 }  // namespace
 
 void detail::refuse_key(const std::string& path, const std::string& key) {
@@ -116,11 +111,19 @@ bool detail::is_torch_file(std::string_view start) {
   return !is_safetensors(start) && torch::is_container(start);
 }
 
-Tensors detail::read_torch_weights(const std::string& path, const std::string& key) {
-  const host_math::DefaultModes modes;
-  torch::Container file(path);
-  torch::TensorReader reader(file);
-  return read_state_dict(describe_state_dict(file, reader, key), reader);
+Tensors detail::open_torch_weights(const std::string& path, const std::string& key) {
+  const auto file = std::make_shared<torch::Container>(path);
+  torch::TensorReader reader(*file);
+  Tensors tensors;
+  std::map<torch::View, Tensor> by_view;
+  for (const auto& [name, view] : describe_state_dict(*file, reader, key)) {
+    const auto read = [file, view = view] {
+      const host_math::DefaultModes modes;
+      return torch::read_view(*file, view);
+    };
+    tensors[name] = by_view.emplace(view, deferred(dtype_for(view.element), view.shape, read)).first->second;
+  }
+  return tensors;
 }
 
 TorchCheckpoint read_torch_checkpoint(const std::string& path, const std::string& key) {
@@ -136,7 +139,7 @@ TorchCheckpoint read_torch_checkpoint(const std::string& path, const std::string
   torch::TensorReader reader(file);
   const torch::StateDict described = describe_state_dict(file, reader, key);
   TorchCheckpoint checkpoint = torch::read_optimizer(file, reader, described);
-  checkpoint.weights = read_state_dict(described, reader);
+  for (const auto& [name, view] : described) checkpoint.weights[name] = reader.read(view);
   return checkpoint;
 }
 

@@ -10,8 +10,8 @@ namespace lockstep::detail {
 /// From a file's first 512 bytes.
 bool is_torch_file(std::string_view start);
 
-/// The model's state dict in a file of `torch.save`, be it bare or part of a checkpoint.
-Tensors read_torch_weights(const std::string& path, const std::string& key);
+/// The model's state dict in a file of `torch.save`, be it bare or part of a checkpoint, as deferred tensors.
+Tensors open_torch_weights(const std::string& path, const std::string& key);
 
 [[noreturn]] void refuse_key(const std::string& path, const std::string& key);
 

@@ -165,15 +165,17 @@ void TensorReader::count(const View& view, std::uint64_t storage_elements, std::
   }
 }
 
+Tensor read_view(Container& file, const View& view) {
+  return read_elements(view.element, file.byte_order(), view.shape, [&](std::byte* into, std::size_t bytes) {
+    if (bytes == 0) return;
+    const ByteRange storage = file.storage(view.storage, bytes);
+    gather(view, storage.data() + view.begin, into);
+  });
+}
+
 Tensor TensorReader::read(const View& view) {
   Tensor& tensor = tensors_.at(view);
-  if (tensor.defined()) return tensor;
-  tensor =
-      read_elements(view.element, file_.byte_order(), view.shape, [&](std::byte* into, std::size_t bytes) {
-        if (bytes == 0) return;
-        const ByteRange storage = file_.storage(view.storage, bytes);
-        gather(view, storage.data() + view.begin, into);
-      });
+  if (!tensor.defined()) tensor = read_view(file_, view);
   return tensor;
 }
 

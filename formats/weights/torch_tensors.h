@@ -24,6 +24,8 @@ struct View {
 
 bool is_tensor(const pickle::Value& value);
 
+Tensor read_view(Container& file, const View& view);
+
 /// Makes dense host tensors of a file's views, and no more of them than the file's size accounts for.
 class TensorReader {
  public:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -74,6 +75,9 @@ struct CheckpointOptions {
   int keep = 2;                                ///< The newest checkpoints that stay.
   std::map<std::string, std::string> files{};  ///< Names and contents to store in each checkpoint.
   std::vector<std::string> sync_first{};       ///< Files, such as logs, to get to disk before it counts.
+  /// Weights and optimizer state up to this size are copied to the host, and written in the background.
+  /// Larger ones are written a tensor at a time, while training waits.
+  std::size_t snapshot_bytes = std::size_t{1} << 30;
 };
 
 /// Trains one model on a group of devices. Use it from one thread at a time. Among several processes, all
@@ -113,6 +117,14 @@ class DataParallel {
   /// A host copy of the weights.
   Tensors weights();
 
+  /// The same without the copy: calls `use` in the first process, where `save_safetensors` can then take the
+  /// tensors from the devices one at a time. They are valid until it returns. Under LoRA, `model` has the
+  /// adapters merged in, and `adapter` has what was trained, under PEFT's names.
+  void stream_weights(const std::function<void(const Tensors& model, const Tensors& adapter)>& use);
+
+  /// The `fingerprint` of that model, or under LoRA of that adapter.
+  std::string fingerprint();
+
   /// A host copy of the optimizer's state, named as in a checkpoint.
   Tensors optimizer_tensors();
 
@@ -121,6 +133,7 @@ class DataParallel {
   /// memory.
   Tensors gradients();
   /// Replaces the weights. Names and shapes must all match, but for the prefixes "module." and "_orig_mod.".
+  /// Weights with none of LoRA's adapters are its base, and the adapters start anew.
   void load_weights(const Tensors& weights, const std::string& origin = "the weights");
   /// Replaces the optimizer's state, under the same rule for names. A parameter that has none starts afresh.
   void load_optimizer_state(const OptimizerState& state, const std::string& origin = "the optimizer's state");
@@ -129,6 +142,7 @@ class DataParallel {
   void set_steps(std::int64_t steps);
 
   /// Locks `folder`, checks that it has room, and continues from its newest intact checkpoint if it has one.
+  /// Under LoRA a checkpoint leaves the base out, so load that first.
   bool resume_if_present(const std::string& folder, const CheckpointOptions& options = {});
 
   /// Continues from this one checkpoint, such as "run/checkpoint-500". It locks and writes nothing.

@@ -17,6 +17,10 @@ Tensors load_safetensors(const std::string& path);
 /// `key` chooses among the state dicts of a checkpoint, such as "state_dict_ema".
 Tensors read_weights(const std::string& path, const std::string& key = {});
 
+/// The same, but each tensor stays in its file until its `to_host()`, which reads it anew. `load_weights`,
+/// `save_safetensors` and `fingerprint` take such tensors one at a time. The files stay open meanwhile.
+Tensors open_weights(const std::string& path, const std::string& key = {});
+
 /// By PyTorch's name for it ("exp_avg", "exp_avg_sq", "step", "momentum_buffer"), then by parameter. A "step"
 /// is an int64 scalar.
 using OptimizerState = std::map<std::string, Tensors>;

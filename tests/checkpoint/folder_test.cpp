@@ -129,10 +129,10 @@ TEST(CheckpointFolder, StopsAtANewerFormatRatherThanPassingOverIt) {
   folder.save(checkpoint_at(2), 2);
   std::string manifest = read_bytes(path / "checkpoint-2/manifest.json");
   const std::size_t digits = manifest.find("\"checksum\"") + 13;
-  manifest.replace(manifest.find("\"format_version\": 1") + 18, 1, "2")
+  manifest.replace(manifest.find("\"format_version\": 1") + 18, 1, "3")
       .replace(digits, 16, std::string(16, '0'));
   write_bytes(path / "checkpoint-2/manifest.json", manifest.replace(digits, 16, to_hex(hash(manifest))));
-  EXPECT_THAT(error_of([&] { folder.load_newest(); }), Mentions({"format version 2", "newer Lockstep"}));
+  EXPECT_THAT(error_of([&] { folder.load_newest(); }), Mentions({"format version 3", "newer Lockstep"}));
 }
 
 TEST(CheckpointFolder, KeepsIntactCheckpointsAndRemovesNoDamagedOne) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "collectives/group/connect.h"
+#include "lockstep/models.h"
 #include "lockstep/predictor.h"
 #include "lockstep/weights.h"
 #include "runtime/core/fail.h"
@@ -105,6 +106,26 @@ TEST_F(AcrossProcesses, OnlyTheFirstNeedsTheCheckpoints) {
   DataParallel resumed(alone(), awkward_model(), awkward_recipe());
   ASSERT_TRUE(resumed.resume_if_present(own.path()));
   EXPECT_EQ(state_of(resumed), state_of(unbroken));
+}
+
+TEST_F(AcrossProcesses, StreamAnAdaptersCheckpointAndShareTheFirstOnesFailure) {
+  const TempFolder own;
+  Recipe recipe = awkward_recipe();
+  recipe.lora.rank = 2;
+  DataParallel unbroken(alone(), mlp({24, {16}, 5}), recipe);
+  train_until(5, unbroken, loader);
+  for (const std::int64_t end : {2, 5}) {
+    DataParallel engine(spread(), mlp({24, {16}, 5}), recipe);
+    EXPECT_EQ(engine.resume_if_present(own.path()), end == 5);
+    train_until(end, engine, loader);
+    const auto write_nowhere = [&](const Tensors& model, const Tensors&) {
+      fingerprint(model);
+      save_safetensors(own / "missing/model.safetensors", model);
+    };
+    EXPECT_THAT(error_of([&] { engine.stream_weights(write_nowhere); }), Mentions({"missing"}));
+    engine.save(own.path(), {.snapshot_bytes = 0});
+    EXPECT_EQ(engine.fingerprint() == unbroken.fingerprint(), end == 5);
+  }
 }
 
 TEST_F(AcrossProcesses, ACancelOrABadSampleInOneReachesAllAndHarmsNone) {

@@ -21,7 +21,7 @@ class Replay : public testing::Test {
     std::filesystem::rename(path, folder / "good");
     detail::Checkpoint checkpoint = detail::read_checkpoint(folder / "good");
     Tensor& tensor = (checkpoint.*part).at(name);
-    std::vector<float> values = floats_of(tensor);
+    std::vector<float> values = floats_of(tensor.to_host());
     values[0] = std::nextafter(values[0], 9.0F);
     tensor = Tensor(tensor.shape(), values);
     checkpoint.files["recipe.json"] = read_bytes(folder / "good/recipe.json");
