@@ -142,10 +142,12 @@ void add_attention_cases(Cases& cases) {
                             {1, 131, 1, 128, kCausal | kDropped},
                             {1, 35, 2, 136, kCausal},
                             {1, 40, 1, 256, kPaddedRight | kPacked},
-                            {2, 37, 6, 16, kCausal | kPaddedRight | kDropped, 3},
+                            {2, 37, 6, 16, kPaddedRight | kDropped, 3},
+                            {1, 210, 4, 64, kCausal | kPaddedLeft, 2},
                             {1, 34, 2, 128, kCausal, 2},
                             {1, 70, 4, 8, kCausal, 2, 69},
-                            {1, 150, 1, 24, kCausal, 1, 13}}) {
+                            {1, 150, 1, 24, kCausal, 1, 13},
+                            {1, 100, 2, 128, kCausal, 2, 67}}) {
     for (const DType type : kFloatTypes) add_attentions(cases, heads, type);
     add_attentions(cases, heads.with(kPortable), DType::f32);
     if (!heads.has(kSharp) && heads.head_size <= 67) add_attentions(cases, heads.with(kTf32), DType::f32);

@@ -36,12 +36,12 @@ void add_normalizations(Cases& cases, Size samples, Size rows_per_sample, Size w
                    [=](KernelBench& b) { return plain_normalize(b, rows, width, types); }, needs_bf16});
   for (const bool flag : {false, true}) {
     const double tolerance = kSummation * std::sqrt(static_cast<double>(rows));
-    const auto gradient = [=](KernelBench& b) {
+    const auto gradient = [=](KernelBench& b, bool is_frozen = false) {
       const Normalize forward = plain_normalize(b, rows, width, types);
       b.run_first(forward);
       return NormalizeGradient{b.output(n),
-                               b.output(width),
-                               types.is_rms ? nullptr : b.output(width),
+                               is_frozen ? nullptr : b.output(width),
+                               is_frozen || types.is_rms ? nullptr : b.output(width),
                                b.input(types.activation, n),
                                forward.x,
                                forward.means,
@@ -55,6 +55,10 @@ void add_normalizations(Cases& cases, Size samples, Size rows_per_sample, Size w
     };
     cases.push_back(
         {"normalize_gradient " + size + (flag ? ", added" : ""), tolerance, gradient, needs_bf16});
+    if (flag) {
+      cases.push_back({"normalize_gradient " + size + ", frozen", tolerance,
+                       [=](KernelBench& b) { return gradient(b, true); }, needs_bf16});
+    }
     if (width % 8 != 0) continue;
     cases.push_back({"normalize_gradient " + size + (flag ? ", added, + dropped branch" : " + branch"),
                      tolerance,

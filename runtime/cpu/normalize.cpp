@@ -99,8 +99,8 @@ void differentiate_norm(const NormalizeGradient k, Range rows) {
   }
   for_each_vector(width, [&](std::int64_t i, std::int64_t left) LOCKSTEP_INLINED {
     const Floats own_weight = weight.at(i, left);
-    Floats dweight = load(k.dweight + i, left),
-           dbias = k.means != nullptr ? load(k.dbias + i, left) : splat(0);
+    Floats dweight = k.dweight != nullptr ? load(k.dweight + i, left) : splat(0),
+           dbias = k.dbias != nullptr ? load(k.dbias + i, left) : splat(0);
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
       float* const ds = k.ds + row * width + i;
       const Floats unit = unit_at(row, i, left), dy = upstream.at(row * width + i, left);
@@ -111,8 +111,8 @@ void differentiate_norm(const NormalizeGradient k, Range rows) {
                        splat(k.inverse_deviations[row]), k.accumulate ? load(ds, left) : splat(0)),
             ds, left);
     }
-    store(dweight, k.dweight + i, left);
-    if (k.means != nullptr) store(dbias, k.dbias + i, left);
+    if (k.dweight != nullptr) store(dweight, k.dweight + i, left);
+    if (k.dbias != nullptr) store(dbias, k.dbias + i, left);
   });
 }
 

@@ -170,6 +170,7 @@ HWY_INLINE void sum_columns(std::int64_t rows, std::int64_t columns, std::byte* 
 template <class AddRows>
 HWY_INLINE void sum_columns_by_rows(std::int64_t rows, std::int64_t columns, std::byte* workspace,
                                     std::span<float* const> outputs, const AddRows& add_rows) {
+  if (outputs.empty()) return add_rows(Range{0, rows});
   const std::size_t last = outputs.size() - 1;
   const RunSums all[] = {{rows, columns, workspace},
                          {rows, columns, workspace, std::min<std::size_t>(last, 1)},

@@ -1,5 +1,7 @@
 #include "runtime/cuda/attention.h"
 
+#include "runtime/core/storage.h"
+
 namespace lockstep::detail::cuda {
 namespace {
 
@@ -22,8 +24,20 @@ std::size_t facts_bytes(const AttentionInputs& in) {
   return in.samples * in.heads * round_up<std::int64_t>(in.length, kFactsPadding) * sizeof(QueryFacts);
 }
 
+std::size_t query_bytes(const AttentionInputs& in) {
+  return in.samples * in.length * in.heads * in.head_size * size_of(in.type);
+}
+
+bool splits_groups(const AttentionInputs& in) {
+  constexpr std::int64_t kLongestBlock = 128, kKeysThatFillACard = 512 * kLongestBlock;
+  const bool has_dense_packs = in.key_stride * in.group == in.heads * in.head_size && in.head_size % 8 == 0;
+  return in.group > 1 && !in.portable && has_dense_packs && in.length > kLongestBlock &&
+         in.samples * in.length * in.heads / in.group < kKeysThatFillACard;
+}
+
 std::size_t workspace_for(const AttentionGradient& kernel) {
   const AttentionInputs& in = kernel.in;
+  if (splits_groups(in)) return facts_bytes(in) + 2 * query_bytes(in);
   const std::int64_t warps =
       kernel.sums[0] != nullptr ? in.samples * ceil_div<std::int64_t>(in.length, kLeastWarpRows) : 0;
   return facts_bytes(in) + float_bytes(3 * warps * in.heads * in.head_size);

@@ -15,9 +15,16 @@ struct alignas(8) QueryFacts {
 /// Each head's facts are padded to a multiple of this, so that whole tiles of them can be read.
 inline constexpr int kFactsPadding = 128;
 
-/// At the start of the workspace. The warps' shares of the column sums follow.
+/// At the start of the workspace. The warps' shares of the column sums follow, or each head's dk and dv.
 std::size_t facts_bytes(const AttentionInputs& in);
 inline constexpr int kLeastWarpRows = 16;
+
+/// One block usually sums dk and dv over a group's heads. Where that would leave a card with a few long
+/// blocks, each head gets a block of its own, and `sum_heads_of_groups` adds their results.
+bool splits_groups(const AttentionInputs& in);
+std::size_t query_bytes(const AttentionInputs& in);
+/// `of_heads` has dk and then dv, each laid out as dense queries.
+void sum_heads_of_groups(const AttentionGradient& kernel, const void* of_heads, cudaStream_t stream);
 
 inline constexpr int kMostTensorCoreHeadSize = 128;
 /// fp32 elements take twice the shared memory.

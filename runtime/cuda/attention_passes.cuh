@@ -2,8 +2,8 @@
 
 #include "runtime/cuda/attention_tiles.cuh"
 
-// Attention's three kernels. Each output row has one owner, so nothing is added across blocks, at the price
-// of computing the scores in both backward passes.
+// Attention's three kernels. Each output row has one owner, so no block adds to another's result, at the
+// price of computing the scores in both backward passes.
 //
 // A `Core` multiplies the tiles. It is made from one or two operands with the block's own rows, and has:
 //
@@ -42,6 +42,8 @@ struct Powers {
 struct GradientPass : AttentionGradient {
   QueryFacts* facts;
   float* shares;  ///< Of the column sums, or null: [3, samples, warps along a sequence, heads * head size].
+  unsigned heads_per_block;  ///< In the pass for dk and dv, which have a head for each so many.
+  std::int64_t key_gradient_stride;
 };
 
 /// It clears the sign of a zero, which would show whether hidden tiles were skipped.
@@ -256,7 +258,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks)
   using Scores = typename Core::Scores;
   if (!Core::is_supported()) return __trap();
   const AttentionInputs& in = k.in;
-  BlockPlace place = place_block<Core>(in, Owns::keys);
+  BlockPlace place = place_block<Core>(in, Owns::keys, k.heads_per_block);
   Core core(place, {place.key_rows_of(in.k, in), place.key_rows_of(in.v, in)});
 
   const int last_row = min(place.length, place.first_row + kAttentionWarps * Core::kWarpRows) - 1;
@@ -287,12 +289,9 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks)
     if (drops) kept.clear_dropped(weights);
     core.template accumulate<1>(dv, weights);
   };
-  // The heads of a group add to the same sums in turn, so no head has a copy of the keys or of their
-  // gradients.
   HeadRows queries = place.rows_of(in.q, in.stride),
            upstream = place.rows_of(k.upstream, in.heads * in.head_size);
   const QueryFacts* head_facts = k.facts + head_start(in, place, round_up(place.length, kFactsPadding));
-  const auto group = static_cast<unsigned>(in.group);
 #pragma unroll 1
   do {
     core.sweep_over(queries, upstream, head_facts);
@@ -300,8 +299,9 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks)
     queries.data += place.head_size * element_bytes(place.type);
     upstream.data += place.head_size * element_bytes(place.type);
     head_facts += round_up(place.length, kFactsPadding);
-  } while (++place.head % group != 0);
-  place = place_block<Core>(in, Owns::keys);  // again, since there was no register to keep it in
+  } while (++place.head % k.heads_per_block != 0);
+  place = place_block<Core>(in, Owns::keys,
+                            k.heads_per_block);  // again, since there was no register to keep it in
 
   // Rows never mix, so whatever a masked key has gathered can wait until now to be thrown away.
   const std::int64_t* const mask = mask_of(in, place);
@@ -313,16 +313,15 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks)
     dk.at[r][c] = shown[r] ? scaled(dk.at[r][c], in.scale) : 0;
     dv.at[r][c] = shown[r] ? scaled(dv.at[r][c], in.dropout.scale) : 0;
   });
-  core.template write<0>(dk, place.key_rows_of(k.dk, in));
-  core.template write<1>(dv, place.key_rows_of(k.dv, in));
+  core.template write<0>(dk, place.rows_of(k.dk, k.key_gradient_stride, place.head / k.heads_per_block));
+  core.template write<1>(dv, place.rows_of(k.dv, k.key_gradient_stride, place.head / k.heads_per_block));
   share_column_sums<Core>(k, 1, place, dk);
   share_column_sums<Core>(k, 2, place, dv);
 }
 
 template <class Core>
 void launch_attention(const Attention& k, const Context& context) {
-  launch<attend<Core>, Core::kSharedBytes>(count_blocks<Core>(k.in, Owns::queries), kAttentionThreads,
-                                           context.stream, k);
+  launch<attend<Core>, Core::kSharedBytes>(count_blocks<Core>(k.in), kAttentionThreads, context.stream, k);
 }
 
 template <class Core>
@@ -331,13 +330,21 @@ void launch_attention(const AttentionGradient& k, const Context& context) {
                 "all facts that are read were written");
   static_assert(Core::kWarpRows >= kLeastWarpRows);
   const AttentionInputs& in = k.in;
-  const GradientPass pass{
-      k, reinterpret_cast<QueryFacts*>(context.workspace),
-      k.sums[0] != nullptr ? reinterpret_cast<float*>(context.workspace + facts_bytes(in)) : nullptr};
-  launch<query_gradient<Core>, Core::kSharedBytes>(count_blocks<Core>(in, Owns::queries), kAttentionThreads,
-                                                   context.stream, pass);
-  launch<key_value_gradient<Core>, Core::kSharedBytes>(count_blocks<Core>(in, Owns::keys), kAttentionThreads,
-                                                       context.stream, pass);
+  std::byte* const after_facts = context.workspace + facts_bytes(in);
+  GradientPass pass{k, reinterpret_cast<QueryFacts*>(context.workspace),
+                    k.sums[0] != nullptr ? reinterpret_cast<float*>(after_facts) : nullptr,
+                    static_cast<unsigned>(in.group), in.key_stride};
+  if (splits_groups(in)) {
+    pass.heads_per_block = 1;
+    pass.key_gradient_stride = in.heads * in.head_size;
+    pass.dk = after_facts;
+    pass.dv = after_facts + query_bytes(in);
+  }
+  launch<query_gradient<Core>, Core::kSharedBytes>(count_blocks<Core>(in), kAttentionThreads, context.stream,
+                                                   pass);
+  launch<key_value_gradient<Core>, Core::kSharedBytes>(count_blocks<Core>(in, pass.heads_per_block),
+                                                       kAttentionThreads, context.stream, pass);
+  if (splits_groups(in)) sum_heads_of_groups(k, after_facts, context.stream);
   if (pass.shares == nullptr) return;
   sum_columns_of_each({k.sums[0], k.sums[1], k.sums[2]}, pass.shares,
                       in.samples * ceil_div<std::int64_t>(in.length, Core::kWarpRows),

@@ -74,14 +74,14 @@ enum class Owns { queries, keys };
 
 /// Under a causal mask, the blocks with the most work should start first: the last queries, or the first
 /// keys. So the tile is the slowest index, within batches of sequences whose keys and values fit the L2 cache
-/// together. A block of keys starts at the first head of its group.
+/// together. A block takes `step` heads in turn, and this is the place of the first.
 template <class Core>
-__device__ __forceinline__ BlockPlace place_block(const AttentionInputs& in, Owns owns) {
+__device__ __forceinline__ BlockPlace place_block(const AttentionInputs& in, Owns owns, unsigned step = 1) {
   constexpr int kBlockRows = kAttentionWarps * Core::kWarpRows;
   constexpr unsigned kMostInBatch = 64;
   const auto length = static_cast<int>(in.length), head_size = static_cast<int>(in.head_size),
              first_query = static_cast<int>(in.first_query);
-  const auto group = static_cast<unsigned>(in.group), step = owns == Owns::keys ? group : 1;
+  const auto group = static_cast<unsigned>(in.group);
   const auto heads = static_cast<unsigned>(in.heads) / step,
              sequences = static_cast<unsigned>(in.samples) * heads;
   const unsigned tiles = ceil_div(length - first_query, kBlockRows), slices = Core::slices(head_size);
@@ -99,10 +99,9 @@ __device__ __forceinline__ BlockPlace place_block(const AttentionInputs& in, Own
 }
 
 template <class Core>
-std::int64_t count_blocks(const AttentionInputs& in, Owns owns) {
+std::int64_t count_blocks(const AttentionInputs& in, unsigned step = 1) {
   const auto tiles = ceil_div<std::int64_t>(in.length - in.first_query, kAttentionWarps * Core::kWarpRows);
-  return in.samples * in.heads / (owns == Owns::keys ? in.group : 1) * tiles *
-         Core::slices(static_cast<int>(in.head_size));
+  return in.samples * in.heads / step * tiles * Core::slices(static_cast<int>(in.head_size));
 }
 
 /// The lowest `count` bits. Any count is allowed.

@@ -163,14 +163,14 @@ __global__ void __launch_bounds__(kMostRowThreads, 1) normalize_gradient(const G
   };
   float* const dweight = k.shares + blockIdx.x * k.width;
   float* const dbias = dweight + gridDim.x * k.width;
-  const bool centres = k.means != nullptr;
-  float* const dbranch_sums = centres ? dbias + gridDim.x * k.width : dbias;
+  const bool centres = k.means != nullptr, sums_weight = k.dweight != nullptr, sums_bias = k.dbias != nullptr;
+  float* const dbranch_sums = sums_bias ? dbias + gridDim.x * k.width : dbias;
   const bool sums_branch = kWhole && k.dbranch_sums != nullptr;
   NormShares shares;
   Eight branch_sums{};
   const auto save = [&](Group group) {
-    group.write(shares.dweight, dweight, 0);
-    if (centres) group.write(shares.dbias, dbias, 0);
+    if (sums_weight) group.write(shares.dweight, dweight, 0);
+    if (sums_bias) group.write(shares.dbias, dbias, 0);
     if (sums_branch) group.write(branch_sums, dbranch_sums, 0);
   };
   if constexpr (!kHoldsRow) for_groups(save);
@@ -194,7 +194,7 @@ __global__ void __launch_bounds__(kMostRowThreads, 1) normalize_gradient(const G
     for_groups([&](Group group) {
       if constexpr (!kHoldsRow) {
         terms = read_terms(k, row, group);
-        shares = {group.read(dweight, 0), centres ? group.read(dbias, 0) : Eight{}};
+        shares = {sums_weight ? group.read(dweight, 0) : Eight{}, sums_bias ? group.read(dbias, 0) : Eight{}};
         shares.add(terms);
         if (sums_branch) branch_sums = group.read(dbranch_sums, 0);
       }
@@ -234,7 +234,8 @@ void run(const Normalize& kernel, const Context& context) {
 }
 
 std::size_t workspace_for(const NormalizeGradient& kernel) {
-  const int outputs = 1 + (kernel.means != nullptr ? 1 : 0) + (kernel.dbranch_sums != nullptr ? 1 : 0);
+  const ColumnOutputs all = kernel.column_outputs();
+  const std::int64_t outputs = std::ranges::find(all, nullptr) - all.begin();
   return float_bytes(outputs * count_runs(kernel) * kernel.width);
 }
 
@@ -249,7 +250,7 @@ void run(const NormalizeGradient& kernel, const Context& context) {
   } else {
     launch<normalize_gradient<true, true>>(runs, threads, context.stream, k);
   }
-  sum_columns_of_each(k.column_outputs(), k.shares, runs, k.width, context.stream);
+  if (k.dweight != nullptr) sum_columns_of_each(k.column_outputs(), k.shares, runs, k.width, context.stream);
 }
 
 }  // namespace lockstep::detail::cuda

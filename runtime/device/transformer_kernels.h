@@ -90,7 +90,8 @@ struct Normalize {
 /// Where a kernel's sums down columns go. Those that are null come last.
 using ColumnOutputs = std::array<float*, 3>;
 
-/// The gradients of `Normalize` for its rows s, its weight and, if there are `means`, its bias.
+/// The gradients of `Normalize` for its rows s, its weight and, if there are `means`, its bias. Without
+/// `dweight`, as for a frozen norm, there is no other sum down the columns either.
 struct NormalizeGradient {
   float *ds, *dweight, *dbias;
   const void* upstream;

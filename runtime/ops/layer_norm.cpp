@@ -56,9 +56,11 @@ class Norm {
     };
     const Gradients::Total ds =
         gradients.wanted(0) ? gradients.total(0) : Gradients::Total{floats(0, s_), false};
+    const bool sums_columns =
+        gradients.wanted(1) || gradients.wanted(2) || gradients.wants_column_sums(kBranch);
     NormalizeGradient kernel{static_cast<float*>(ds.data),
-                             floats(1, weight_),
-                             means_.defined() ? floats(2, weight_) : nullptr,
+                             sums_columns ? floats(1, weight_) : nullptr,
+                             sums_columns && means_.defined() ? floats(2, weight_) : nullptr,
                              data(dy),
                              data(s_),
                              data(means_),

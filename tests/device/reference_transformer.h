@@ -87,8 +87,8 @@ inline void apply(const NormalizeGradient& k) {
       dbranch_sums[i] += dbranch;
     }
   }
-  std::transform(dweight.begin(), dweight.end(), k.dweight, single);
-  if (k.means != nullptr) std::transform(dbias.begin(), dbias.end(), k.dbias, single);
+  if (k.dweight != nullptr) std::transform(dweight.begin(), dweight.end(), k.dweight, single);
+  if (k.dbias != nullptr) std::transform(dbias.begin(), dbias.end(), k.dbias, single);
   if (k.dbranch_sums != nullptr)
     std::transform(dbranch_sums.begin(), dbranch_sums.end(), k.dbranch_sums, single);
 }
