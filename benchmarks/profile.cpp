@@ -3,9 +3,11 @@
 //   profile_benchmark MODEL PRECISION BATCH MICRO_BATCH [TOKENS_OR_PIXELS [DEVICES [STEPS]]]
 //
 // The fixed tree's only work is `Fold`, so that row bounds what it costs over any way of accumulating.
+// The peak is the best rate of a product that stays in the cache, on as many cores at once.
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <future>
 
 #include "benchmarks/kernel_name.h"
 #include "collectives/group/connect.h"
@@ -40,6 +42,28 @@ class TimedDevice final : public cpu::CpuDevice {
   Accounts& accounts_;
 };
 
+double product_peak(std::int64_t cores) {
+  const auto on_one_core = [] {
+    constexpr std::int64_t kRows = 192, kColumns = 256, kTerms = 240, kRepeats = 400;
+    cpu::CpuDevice device(0);
+    const std::vector<float> factor(kTerms * kColumns, 1);
+    const Buffer out = device.allocate(float_bytes(kRows * kColumns));
+    const Matmul product{out.data(), factor.data(), factor.data(), nullptr, kRows, kColumns, kTerms};
+    const double start = now();
+    for (int i = 0; i < kRepeats; ++i) device.run(product, Queue::compute);
+    return kRepeats * product_flops(product) / (now() - start);
+  };
+  double best = 0;
+  for (int round = 0; round < 5; ++round) {
+    std::vector<std::future<double>> rates(cores);
+    for (auto& rate : rates) rate = std::async(std::launch::async, on_one_core);
+    double total = 0;
+    for (auto& rate : rates) total += rate.get();
+    best = std::max(best, total);
+  }
+  return best;
+}
+
 void profile(const std::vector<std::string>& words) {
   const auto number = [&](std::size_t i, std::int64_t usual) {
     return i < words.size() ? std::stoll(words[i]) : usual;
@@ -65,7 +89,9 @@ void profile(const std::vector<std::string>& words) {
   engine.step(setup.loader().batch(0));
   accounts.clear();
   const double start = now(), steps = static_cast<double>(number(6, 3));
-  while (engine.steps() <= number(6, 3)) engine.step(setup.loader().batch(engine.steps()));
+  double flops = 0;
+  while (engine.steps() <= number(6, 3))
+    flops += engine.step(setup.loader().batch(engine.steps())).product_flops;
   const double seconds = now() - start;
 
   Account& rest = accounts["(exchange, waits, host)"];
@@ -82,6 +108,9 @@ void profile(const std::vector<std::string>& words) {
                account.calls / steps,
                account.flops > 0 ? fmt::format("{:.0f}", account.flops / account.seconds / 1e9) : "");
   }
+  const double peak = product_peak(number(5, 2));
+  fmt::print("{:.0f} GFLOP/s in all, {:.0f}% of the fp32 product's peak of {:.0f}\n", flops / seconds / 1e9,
+             100 * flops / seconds / peak, peak / 1e9);
 }
 
 }  // namespace

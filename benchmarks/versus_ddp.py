@@ -142,7 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:4], help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[:5], help=", ".join(WORKLOADS))
     parser.add_argument("--precision", action="append", choices=["fp32", "bf16"], help="default: both")
     parser.add_argument("--peer", choices=["eager", "compiled", "both"], default="both")
     parser.add_argument("--cores", type=int, default=2)

@@ -1,11 +1,14 @@
 """What versus_ddp.py compares, and the ways in which the peer can run it."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+MODELS = Path(__file__).resolve().with_name("models")
 
 
 @dataclass(frozen=True)
 class Workload:
-    model: str
+    model: str  # a preset, or the path of a config
     batch: int
     micro_batch: int
     size: int = 0  # tokens, or an image's side
@@ -23,6 +26,7 @@ WORKLOADS = {
     "gpt-mini": Workload("gpt-mini", 16, 2, 256),
     "gpt2": Workload("gpt2", 8, 1, 256),
     "resnet18": Workload("resnet18", 32, 4, 128),
+    "smollm2": Workload(str(MODELS / "smollm2-135m.json"), 8, 1, 256),
     "gpt2-1024": Workload("gpt2", 192, 16, 1024, most_at_once=64),  # for GPUs
 }
 

@@ -14,8 +14,10 @@ namespace lockstep::detail {
 namespace {
 
 /// Of a row that is too long, the start of the prompt goes first, until the prompt has half the room.
-EncodedText encode_completion(const Corpus::Row& row, const Tokenizer& tokenizer, std::size_t max_length) {
-  std::vector<std::int32_t> prompt = tokenizer.encode(row.text), completion = tokenizer.encode(row.pair);
+EncodedText encode_completion(const Corpus::Row& row, const Tokenizer& tokenizer, std::size_t max_length,
+                              bool marks_beginnings) {
+  std::vector<std::int32_t> prompt = encode_beginning(row.text, tokenizer, marks_beginnings),
+                            completion = tokenizer.encode(row.pair);
   if (const auto end = tokenizer.special_tokens().end_of_text;
       end && (completion.empty() || completion.back() != *end))
     completion.push_back(*end);
@@ -24,13 +26,16 @@ EncodedText encode_completion(const Corpus::Row& row, const Tokenizer& tokenizer
   EncodedText text{{prompt.end() - static_cast<std::ptrdiff_t>(kept), prompt.end()},
                    kept,
                    prompt.size() + completion.size() > max_length};
+  if (const auto& before = tokenizer.special_tokens().before; marks_beginnings && before.size() < kept)
+    std::ranges::copy(before, text.ids.begin());
   completion.resize(std::min(completion.size(), max_length - kept));
   text.ids.insert(text.ids.end(), completion.begin(), completion.end());
   return text;
 }
 
 /// Frees each text once it is encoded.
-std::vector<EncodedText> encode_rows(Corpus& corpus, const Tokenizer& tokenizer, const TokenTask& task) {
+std::vector<EncodedText> encode_rows(Corpus& corpus, const Tokenizer& tokenizer, const TokenTask& task,
+                                     bool marks_beginnings) {
   constexpr std::size_t kRowsPerTask = 128;
   std::vector<EncodedText> encoded(corpus.rows.size());
   for_each_in_parallel(ceil_div(encoded.size(), kRowsPerTask), [&](std::size_t part) {
@@ -39,7 +44,7 @@ std::vector<EncodedText> encode_rows(Corpus& corpus, const Tokenizer& tokenizer,
       const auto pair = corpus.has_pairs ? std::optional(trimmed(row.pair)) : std::nullopt;
       encoded[i] = task.objective == Objective::classify
                        ? tokenizer.encode_input(trimmed(row.text), pair, task.max_length)
-                       : encode_completion(row, tokenizer, task.max_length);
+                       : encode_completion(row, tokenizer, task.max_length, marks_beginnings);
       encoded[i].ids.shrink_to_fit();
     }
   });
@@ -56,7 +61,7 @@ Loaded row_dataset(Corpus corpus, Objective objective, const DataOptions& option
   TokenTask task{objective, sequence_length(options), pad_token_of(tokenizer, options)};
   PackedTokens packed;
   task.truncated = 0;
-  for (EncodedText& text : encode_rows(corpus, tokenizer, task)) {
+  for (EncodedText& text : encode_rows(corpus, tokenizer, task, options.marks_beginnings)) {
     // Attention needs one token, and not every tokenizer adds any.
     if (text.ids.empty()) text.ids.push_back(tokenizer.special_tokens().end_of_text.value_or(0));
     const std::int32_t largest = *std::max_element(text.ids.begin(), text.ids.end());
@@ -95,7 +100,8 @@ Loaded text_dataset(Corpus corpus, const DataOptions& options) {
   if (objective == Objective::classify || (objective == Objective::causal_lm && corpus.has_pairs))
     return row_dataset(std::move(corpus), objective, options);
   const Tokenizer tokenizer = tokenizer_of(options);
-  return window_dataset(tokenize_stream(corpus, tokenizer), objective, &tokenizer, options);
+  return window_dataset(tokenize_stream(corpus, tokenizer, options.marks_beginnings), objective, &tokenizer,
+                        options);
 }
 
 }  // namespace lockstep::detail

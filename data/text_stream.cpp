@@ -67,7 +67,16 @@ TokenStream::Piece piece_of(const std::vector<std::int32_t>& ids) {
 
 }  // namespace
 
-TokenStream tokenize_stream(const Corpus& corpus, const Tokenizer& tokenizer) {
+std::vector<std::int32_t> encode_beginning(std::string_view text, const Tokenizer& tokenizer,
+                                           bool marks_beginnings) {
+  std::vector<std::int32_t> ids = tokenizer.encode(text);
+  const std::vector<std::int32_t>& before = tokenizer.special_tokens().before;
+  if (marks_beginnings && std::ranges::mismatch(before, ids).in1 != before.end())
+    ids.insert(ids.begin(), before.begin(), before.end());
+  return ids;
+}
+
+TokenStream tokenize_stream(const Corpus& corpus, const Tokenizer& tokenizer, bool marks_beginnings) {
   std::vector<Passage> passages = passages_of(corpus, tokenizer);
   std::vector<std::span<Passage>> tasks;
   for (std::size_t first = 0, end = 0; first < passages.size(); first = end) {
@@ -83,7 +92,9 @@ TokenStream tokenize_stream(const Corpus& corpus, const Tokenizer& tokenizer) {
     for (Passage& passage : tasks[task]) {
       const std::int64_t before = std::ssize(ids);
       if (passage.follows_another_text && end_of_text) ids.push_back(*end_of_text);
-      const std::vector<std::int32_t> encoded = tokenizer.encode(passage.text);
+      const bool begins = passage.follows_another_text || &passage == passages.data();
+      const std::vector<std::int32_t> encoded =
+          encode_beginning(passage.text, tokenizer, marks_beginnings && begins);
       ids.insert(ids.end(), encoded.begin(), encoded.end());
       passage.tokens = std::ssize(ids) - before;
     }

@@ -11,8 +11,13 @@ struct TokenStream;
 /// Tokenises the texts for their objective.
 Loaded text_dataset(Corpus corpus, const DataOptions& options);
 
+/// The ids of a text that starts a document or a prompt. It gets the tokenizer's first tokens, unless it has
+/// them.
+std::vector<std::int32_t> encode_beginning(std::string_view text, const Tokenizer& tokenizer,
+                                           bool marks_beginnings);
+
 /// All texts as one stream, with the end-of-text token between them.
-TokenStream tokenize_stream(const Corpus& corpus, const Tokenizer& tokenizer);
+TokenStream tokenize_stream(const Corpus& corpus, const Tokenizer& tokenizer, bool marks_beginnings);
 
 /// On the host. All but `ids` may be undefined.
 struct TokenArrays {

@@ -8,7 +8,6 @@
 #include "diagnostics/testbed.h"
 #include "engine/cut_batch.h"
 #include "lockstep/bench.h"
-#include "lockstep/weights.h"
 #include "runtime/core/clock.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/log.h"
@@ -141,7 +140,7 @@ class ScalingBench {
     setup_.load_initial_weights(engine);
     time_steps(engine, row);
     for (const std::size_t bytes : engine.peak_memory()) row.peak_bytes = std::max(row.peak_bytes, bytes);
-    row.fingerprint = fingerprint(engine.weights());
+    row.fingerprint = engine.fingerprint();
     if (is_last && !options_.trace.empty()) trace(engine, row.batch_size);
     return row;
   }

@@ -1,4 +1,6 @@
 #include "engine/checkpoint_folder.h"
+#include "formats/weights/adapter.h"
+#include "formats/weights/safetensors.h"
 #include "lockstep/diagnostics.h"
 #include "lockstep/weights.h"
 #include "runtime/core/fail.h"
@@ -24,7 +26,10 @@ RunRecord read_run(const std::string& folder) {
   if (run.steps.empty()) reject("{}/{} has no step to compare", folder, kMetricsName);
   const std::int64_t last = run.steps.rbegin()->first;
   const bool finished = Fact(last) == stored->recipe.at("steps") && path_exists(folder + "/" + kModelName);
-  const std::string weights = (finished ? folder : checkpoint_path(folder, last)) + "/" + kModelName;
+  const bool is_lora = stored->recipe.contains("lora_rank");
+  const std::string weights =
+      finished && !is_lora ? folder + "/" + kModelName
+                           : checkpoint_path(folder, last) + "/" + (is_lora ? kAdapterName : kModelName);
   if (path_exists(weights)) run.weights_path = weights;
   return run;
 }
@@ -46,7 +51,7 @@ RunComparison compare_runs(const std::string& first, const std::string& second) 
   if (a.steps.rbegin()->first == b.steps.rbegin()->first && !a.weights_path.empty() &&
       !b.weights_path.empty()) {
     comparison.same_weights =
-        fingerprint(load_safetensors(a.weights_path)) == fingerprint(load_safetensors(b.weights_path));
+        fingerprint(open_safetensors(a.weights_path)) == fingerprint(open_safetensors(b.weights_path));
   }
   return comparison;
 }

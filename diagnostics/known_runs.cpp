@@ -1,7 +1,6 @@
 #include "diagnostics/known_runs.h"
 
 #include "lockstep/models.h"
-#include "lockstep/weights.h"
 #include "runtime/core/philox.h"
 #include "runtime/core/storage.h"
 
@@ -61,7 +60,7 @@ KnownRun known_run(std::string name, std::string fingerprint, ModelFactory model
 
 std::string KnownRun::finish(DataParallel& engine) const {
   while (engine.steps() < kSteps) engine.step(loader.batch(engine.steps()));
-  return lockstep::fingerprint(engine.weights());
+  return engine.fingerprint();
 }
 
 std::vector<KnownRun> known_runs() {
@@ -77,6 +76,17 @@ std::vector<KnownRun> known_runs() {
       known_run("gpt2", "e9bad84ac4b48b01",
                 gpt2({.vocabulary = kKnownVocabulary, .positions = 80, .width = 24, .layers = 2, .heads = 2}),
                 tokens(70)),
+      known_run("llama", "9ac5667936987cc0",
+                llama({.vocabulary = kKnownVocabulary,
+                       .width = 24,
+                       .layers = 1,
+                       .heads = 4,
+                       .inner_width = 40,
+                       .key_value_heads = 2,
+                       .rope_scaling = {.factor = 8, .positions = 16},
+                       .qk_norm = true,
+                       .attention_dropout = 0.1}),
+                tokens(35)),
       known_run("bert", "f856147754d1d46c",
                 bert_classifier({.vocabulary = kKnownVocabulary,
                                  .positions = 32,

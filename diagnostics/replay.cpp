@@ -1,4 +1,5 @@
 #include "engine/checkpoint_folder.h"
+#include "formats/weights/safetensors.h"
 #include "lockstep/diagnostics.h"
 #include "lockstep/weights.h"
 #include "runtime/core/fail.h"
@@ -52,7 +53,7 @@ Check compare_final_model(const std::string& folder, std::int64_t step, const Te
   if (const auto logged = read_logged_steps(folder); !logged.empty() && logged.rbegin()->first > step)
     return {name, Check::Status::skipped, "it is later than the newest checkpoint"};
   try {
-    return compare_tensors(name, weights, load_safetensors(path));
+    return compare_tensors(name, weights, open_safetensors(path));
   } catch (const InputError& error) {
     return {name, Check::Status::failed, fmt::format("it is damaged: {}", error.what())};
   }
@@ -77,21 +78,21 @@ std::vector<Check> replay(const std::string& folder, const RunRecipe& paths, con
   Setup setup(paths, &*stored, hardware);
   const Group group = setup.connect(hardware, setup.micro_batches());
   DataParallel engine = setup.make_engine(group, hardware.placement);
-  if (steps.size() > 1) {
-    engine.load_checkpoint(checkpoint_path(folder, steps[1]));
-  } else {
-    setup.load_initial_weights(engine);
-  }
+  if (steps.size() == 1 || setup.recipe().lora_rank) setup.load_initial_weights(engine);
+  if (steps.size() > 1) engine.load_checkpoint(checkpoint_path(folder, steps[1]));
   setup.forget_initial_weights();
   engine.reserve({.train = setup.workload(engine.steps()).train});
   log::info("replaying {} steps, up to {}", target.step - engine.steps(), newer);
 
   std::vector<Check> checks{compare_steps(engine, setup.loader(), target.step, folder)};
   if (all_passed(checks)) {
-    const Tensors weights = engine.weights();
-    checks.push_back(compare_tensors("the weights of " + newer, weights, target.weights));
-    checks.push_back(compare_tensors("its optimizer's state", engine.optimizer_tensors(), target.optimizer));
-    checks.push_back(compare_final_model(folder, target.step, weights));
+    engine.stream_weights([&](const Tensors& model, const Tensors& adapter) {
+      checks.push_back(
+          compare_tensors("the weights of " + newer, adapter.empty() ? model : adapter, target.weights));
+      checks.push_back(compare_final_model(folder, target.step, model));
+    });
+    checks.insert(checks.end() - 1,
+                  compare_tensors("its optimizer's state", engine.optimizer_tensors(), target.optimizer));
   }
   if (const auto changes = differences(target.arithmetic_class, group.arithmetic_class(setup.precision()));
       !all_passed(checks) && !changes.empty()) {

@@ -2,7 +2,6 @@
 
 #include "collectives/group/device_group.h"
 #include "lockstep/diagnostics.h"
-#include "lockstep/weights.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/scratch_folder.h"
 #include "runtime/core/text.h"
@@ -23,13 +22,14 @@ struct Trace {
 void train_to(std::int64_t end, const Setup& setup, const Group& group, const Placement& placement,
               Trace& trace, const std::string& folder = {}) {
   DataParallel engine = setup.make_engine(group, placement);
-  if (folder.empty() || !engine.resume_if_present(folder)) setup.load_initial_weights(engine);
+  setup.load_initial_weights(engine);
+  if (!folder.empty()) engine.resume_if_present(folder);
   while (engine.steps() < end) {
     const StepResult step = engine.step(setup.loader().batch(engine.steps()));
     trace.steps.emplace_back(step.loss, step.grad_norm);
   }
   if (!folder.empty()) engine.save(folder);
-  trace.fingerprint = fingerprint(engine.weights());
+  trace.fingerprint = engine.fingerprint();
 }
 
 Check compare(const std::string& name, const Trace& expected, const Trace& actual) {

@@ -192,7 +192,8 @@ std::optional<Arguments> parse_command_line(int argc, const char* const* argv) {
       Declared& declared = flags.emplace_back(Declared{flag});
       declared.option = flag.value.empty() ? app.add_flag(flag.names, declared.on)
                                            : app.add_option(flag.names, declared.text);
-      if (flag.names == "--freeze") declared.option->join(',');  // each use adds patterns
+      if (flag.names == "--freeze" || flag.names.starts_with("--lora-targets"))
+        declared.option->join(',');  // each use adds patterns
       for (const std::string& name : split_list(flag.names)) known.push_back(name);
     }
   }
@@ -230,6 +231,10 @@ std::optional<Arguments> parse_command_line(int argc, const char* const* argv) {
   std::vector<const CLI::Option*> beaten;
   for (const auto& [a, b] : {std::pair{"--gpus", "--cpus"},
                              {"--cpus", "--gpus"},
+                             {"--cards", "--gpus"},
+                             {"--cards", "--cpus"},
+                             {"--gpus", "--cards"},
+                             {"--cpus", "--cards"},
                              {"--steps", "--epochs"},
                              {"--epochs", "--steps"}}) {
     const auto on_line = [&](const char* flag) {
@@ -252,6 +257,9 @@ std::optional<Arguments> parse_command_line(int argc, const char* const* argv) {
   };
   if (stands(app.get_option("--gpus")) && stands(app.get_option("--cpus")))
     throw InputError("--gpus and --cpus cannot be mixed; give one");
+  if (stands(app.get_option("--cards")) &&
+      (stands(app.get_option("--gpus")) || stands(app.get_option("--cpus"))))
+    throw InputError("--cards takes the place of --gpus and --cpus; give one");
   if (stands(app.get_option("--json")) && stands(app.get_option("--csv")))
     throw InputError("--json and --csv cannot be mixed; give one");
   take_command(arguments);

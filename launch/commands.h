@@ -32,7 +32,7 @@ inline constexpr Command kCommands[] = {
     {"train", train, "Train. With no other flag: mlp on Fashion-MNIST, then test accuracy",
      "--gpus 0,1 --model google-bert/bert-base-uncased --data reviews.csv --out runs/reviews",
      "--gpus,--cpus,--model,--weights,--data,--eval-split,--batch-size,--micro-batch,--epochs,--steps,--lr,"
-     "--precision,--freeze,--seed,--out,--resume"},
+     "--precision,--freeze,--lora-rank,--seed,--out,--resume"},
     {"eval", eval, "Loss, accuracy, and perplexity or scores by class of --model on --data",
      "--model runs/reviews --data test.csv", "--gpus,--cpus,--model,--weights,--data,--precision,--json"},
     {"predict", predict, "The predictions of --model for --data, in input order",
@@ -40,7 +40,7 @@ inline constexpr Command kCommands[] = {
      "--gpus,--cpus,--model,--weights,--data,--output,--precision"},
     {"generate", generate, "Continue --prompt with the language model --model",
      "--model runs/mini --prompt 'Once upon'",
-     "--model,--prompt,--max-new-tokens,--temperature,--top-k,--seed"},
+     "--model,--prompt,--max-new-tokens,--temperature,--top-k,--top-p,--seed"},
     {"verify", verify,
      "Compare the bits of several placements; replay a run: verify RUN; or compare: verify RUN_A RUN_B",
      "--gpus 0,1,2 --model gpt-mini", "--gpus,--cpus,--replicas-per-gpu,--model,--data,--steps,--json"},
@@ -49,8 +49,8 @@ inline constexpr Command kCommands[] = {
     {"doctor", doctor, "Check the driver, every link and every kernel", "--gpus all", "--gpus,--cpus,--json"},
     {"plan", plan, "Memory per device and the split of the batch, without training",
      "--gpus 0,1 --model gpt2 --data book.txt",
-     "--gpus,--cpus,--model,--data,--batch-size,--micro-batch,--seq-len,--precision,--freeze,--memory-limit,-"
-     "-json"},
+     "--gpus,--cpus,--cards,--model,--data,--batch-size,--micro-batch,--seq-len,--precision,--freeze,"
+     "--lora-rank,--memory-limit,--json"},
     {"bench", bench, "Speed and scaling of --model on 1 to N of the devices",
      "--gpus 0-3 --model gpt2 --plot scaling.svg",
      "--gpus,--cpus,--model,--batch-size,--micro-batch,--precision,--steps,--scaling,--plot,--trace,--csv"},

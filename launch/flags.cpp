@@ -76,6 +76,14 @@ lockstep::Shares shares(Text text) {
   return lockstep::Shares::fixed(ratios);
 }
 
+void set_cards(Arguments& a, Text text) {
+  const std::size_t times = lower(text).find('x');
+  const bool has_count = times != std::string::npos;
+  const std::size_t memory = bytes(has_count ? text.substr(times + 1) : text);
+  if (memory < std::size_t{1} << 30) throw std::invalid_argument("a count and a size such as 4x24GiB");
+  a.run.hardware.planned_cards = {has_count ? small(text.substr(0, times)) : 1, memory};
+}
+
 void set_betas(Arguments& a, Text text) {
   constexpr const char* kExpected = "two numbers such as 0.9,0.999";
   const auto parts = split_list(text);
@@ -122,6 +130,8 @@ FlagGroup placement_flags() {
                kOnDevices, [](Arguments& a, Text v) { a.run.hardware.devices = "cuda:" + v; }},
               {"--cpus", "N", "N CPU devices. With neither flag: the idle GPUs, or else the CPUs", kOnDevices,
                [](Arguments& a, Text v) { a.run.hardware.devices = "cpu:" + std::to_string(small(v)); }},
+              {"--cards", "NxSIZE", "Plan for cards that this machine need not have, such as 4x24GiB", "plan",
+               set_cards},
               {"--replicas-per-gpu", "N", "Rehearse N devices on each card", kOnDevices,
                [](Arguments& a, Text v) { a.run.hardware.group.replicas_per_gpu = small(v); }},
               {"--shares", "SHARES", "auto (default), even, or one number a device such as 2,1,1", kWithModel,
@@ -149,9 +159,8 @@ FlagGroup recipe_flags() {
       "Recipe (the other defaults follow the model: see docs/models.md)",
       {
           {"--model", "NAME",
-           "mlp (default), cnn, resnet18/34/50, gpt-mini, gpt2[-medium|-large|-xl], bert-base, bert-large; a "
-           "folder with "
-           "config.json; or a hub name",
+           "mlp (default), cnn, resnet18/34/50, gpt-mini, llama-mini, gpt2[-medium|-large|-xl], bert-base, "
+           "bert-large; a config.json or its folder; or a hub name",
            kWithText, recipe(&RunRecipe::model, path)},
           {"--model-name-or-path", "NAME", "As --model, but gpt2 and its larger sizes are the hub's",
            kWithText, recipe(&RunRecipe::model, model_of_transformers)},
@@ -206,6 +215,21 @@ FlagGroup recipe_flags() {
       }};
 }
 
+FlagGroup lora_flags() {
+  return {
+      "LoRA (part of the recipe)",
+      {
+          {"--lora-rank,--lora-r", "N", "Freeze the model, and train adapters of this rank", kTraining,
+           recipe(&RunRecipe::lora_rank, whole)},
+          {"--lora-alpha", "X", "The adapters count X / rank times (twice the rank)", kTraining,
+           recipe(&RunRecipe::lora_alpha)},
+          {"--lora-dropout", "P", "Of the adapters' inputs (0)", kTraining, recipe(&RunRecipe::lora_dropout)},
+          {"--lora-targets,--lora-target-modules", "NAMES",
+           "The layers to adapt, such as q_proj,v_proj (all-linear)", kTraining,
+           recipe(&RunRecipe::lora_targets, path)},
+      }};
+}
+
 FlagGroup data_flags() {
   return {
       "Data",
@@ -216,7 +240,7 @@ FlagGroup data_flags() {
           {"--tokenizer,--tokenizer-name", "NAME", "A folder, a hub name or bytes. Default: the model's",
            kWithText, recipe(&RunRecipe::tokenizer, path)},
           {"--seq-len,--max-seq-length,--block-size", "N",
-           "The most tokens of a sample. Default: the model's limit", kWithText,
+           "The most tokens of a sample. Default: the model's limit, or 1024 for Llama and Qwen", kWithText,
            recipe(&RunRecipe::seq_len, whole)},
           {"--text-column", "NAME",
            "By name or number; two with a comma between are a pair, or a prompt and its completion",
@@ -269,6 +293,8 @@ FlagGroup generate_flags() {
                [](Arguments& a, Text v) { a.generate.temperature = number(v); }},
               {"--top-k", "N", "Sample among the N likeliest; 0 is all (50)", "generate",
                [](Arguments& a, Text v) { a.generate.top_k = whole(v); }},
+              {"--top-p", "X", "And among the fewest of those that have this share of the probability (1)",
+               "generate", [](Arguments& a, Text v) { a.generate.top_p = number(v); }},
           }};
 }
 
@@ -357,7 +383,7 @@ FlagGroup output_flags() {
 }  // namespace
 
 std::vector<FlagGroup> flag_groups() {
-  return {placement_flags(), recipe_flags(),   data_flags(),  evaluation_flags(),
+  return {placement_flags(), recipe_flags(),   lora_flags(),  data_flags(),  evaluation_flags(),
           run_flags(),       generate_flags(), bench_flags(), output_flags()};
 }
 

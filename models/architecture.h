@@ -30,6 +30,8 @@ class Architecture {
   /// speed up and it is commonly trained that way, or portable if that costs it nothing.
   virtual Precision best_precision() const { return Precision::fp32; }
   virtual void set_dropout(double rate) = 0;
+  /// For a causal language model, which then keeps the keys and values of so many positions.
+  virtual void set_cached_positions(std::int64_t /*positions*/) {}
 
   virtual Objective objective() const = 0;
   virtual std::int64_t classes() const { return 0; }
@@ -55,6 +57,8 @@ class Architecture {
   virtual void take_sizes(Tensors& /*translated*/) {}
   /// Whether this tensor belongs to one of the family's heads, which may be new or left unused.
   virtual bool is_head(const std::string& /*tensor*/) const { return false; }
+  /// The layers that LoRA trains in full, since they may be new.
+  virtual std::vector<std::string> trained_whole() const { return {}; }
 };
 
 struct Preset {

@@ -33,6 +33,7 @@ class ConfigFile {
 
   /// Refuses any value of the option but these.
   void allow_only(const char* key, const std::vector<Json>& values) const;
+  void require_among(const char* key, const Json& value, const std::vector<Json>& values) const;
   /// Refuses other `architectures`, and options that no family has. Returns the first, or empty text.
   std::string architecture(const std::vector<Json>& supported) const;
 
@@ -40,8 +41,6 @@ class ConfigFile {
   Json lasting_options() const;
 
  private:
-  void require_among(const char* key, const Json& value, const std::vector<Json>& values) const;
-
   Json json_;
   std::string origin_;
 };

@@ -4,12 +4,15 @@
 
 namespace lockstep::detail {
 
-// A row for each family. Its folder defines the function.
+// A row for each `model_type`. Its family's folder defines the function.
 #define LOCKSTEP_FAMILIES(ROW) \
   ROW(mlp_family)              \
   ROW(cnn_family)              \
   ROW(resnet_family)           \
   ROW(gpt2_family)             \
+  ROW(llama_family)            \
+  ROW(qwen2_family)            \
+  ROW(qwen3_family)            \
   ROW(bert_family)
 
 #define LOCKSTEP_DECLARE(family) Family family();

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "formats/weights/adapter.h"
 #include "lockstep/weights.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/json.h"
@@ -47,12 +48,14 @@ bool BestModelWriter::is_beaten_by(const Evaluation& evaluation) const {
   return !best_ || (metric_ == "loss" ? value < best_->value : value > best_->value);
 }
 
-void BestModelWriter::keep(const Tensors& weights, std::int64_t step, const Evaluation& evaluation) {
+void BestModelWriter::keep(const Tensors& model, const Tensors& adapter, std::int64_t step,
+                           const Evaluation& evaluation) {
   const double value = value_of(evaluation);
   // The record comes last, and the checkpoint after that: a run that is killed in between does this again.
   create_folder(folder_);
   for (const auto& [name, contents] : files_) replace_file(folder_ + "/" + name, contents);
-  save_safetensors(folder_ + "/" + kModelName, weights);
+  save_safetensors(folder_ + "/" + (adapter.empty() ? kModelName : kAdapterName),
+                   adapter.empty() ? model : adapter);
   replace_file(
       folder_ + kRecordName,
       dump({{"step", step}, {"metric", metric_}, {"value", value}, {"data_digest", data_digest_}}) + "\n");

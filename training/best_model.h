@@ -17,7 +17,8 @@ class BestModelWriter {
 
   /// Of equals, the earliest stays.
   bool is_beaten_by(const Evaluation& evaluation) const;
-  void keep(const Tensors& weights, std::int64_t step, const Evaluation& evaluation);
+  /// Under LoRA, it keeps only the adapter.
+  void keep(const Tensors& model, const Tensors& adapter, std::int64_t step, const Evaluation& evaluation);
   const std::optional<BestModel>& best() const { return best_; }
 
  private:

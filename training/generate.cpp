@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "collectives/group/process_group.h"
+#include "data/token_sources.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/hash.h"
 #include "runtime/core/philox.h"
@@ -14,33 +15,34 @@ using namespace detail;
 
 namespace {
 
-/// The text so far as one sample, of which only the last position's logits are wanted.
-class Context final : public Dataset {
+/// The tokens that the model's cache lacks, as one sample. Only the last one's logits are wanted.
+class NewTokens final : public Dataset {
  public:
-  Context(std::span<const std::int32_t> ids, std::int64_t positions) {
-    const std::int64_t kept = std::min(static_cast<std::int64_t>(ids.size()), positions);
-    ids_.assign(ids.end() - kept, ids.end());
-    last_ = kept - 1;
-    ids_.resize(std::min(round_up(kept, kLengthStep), positions));  // no position sees those after it
+  NewTokens(std::span<const std::int32_t> ids, std::int64_t first_position)
+      : ids_(ids.begin(), ids.end()), first_position_(first_position) {}
+
+  static Samples batch(std::span<const std::int32_t> ids, std::int64_t first_position) {
+    return {std::make_shared<NewTokens>(ids, first_position), {0}};
   }
 
   std::int64_t size() const override { return 1; }
   std::string digest() const override { return to_hex(hash(to_bytes<std::int32_t>(ids_))); }
 
   std::vector<Field> fields(std::span<const std::int64_t>) const override {
-    return {{"input_ids", DType::i64, {1, static_cast<std::int64_t>(ids_.size())}},
-            {"output_rows", DType::i64, {1}}};
+    return {{"input_ids", DType::i64, {1, std::ssize(ids_)}},
+            {"output_rows", DType::i64, {1}},
+            {"first_position", DType::i64, {1}}};
   }
 
   void read(std::span<const std::int64_t>, std::span<const Tensor> into) const override {
     std::copy(ids_.begin(), ids_.end(), into[0].values<std::int64_t>().begin());
-    into[1].values<std::int64_t>()[0] = last_;
+    into[1].values<std::int64_t>()[0] = std::ssize(ids_) - 1;
+    into[2].values<std::int64_t>()[0] = first_position_;
   }
 
  private:
-  static constexpr std::int64_t kLengthStep = 16;  // each new length is planned
   std::vector<std::int32_t> ids_;
-  std::int64_t last_;
+  std::int64_t first_position_;
 };
 
 /// `chance` is uniform from 0 to 1.
@@ -61,38 +63,53 @@ std::int32_t sample_token(std::span<const float> logits, const GenerateOptions& 
   double total = 0;
   for (std::int64_t i = 0; i < count; ++i)
     cumulative[i] = total += std::exp((double{logits[ids[i]]} - logits[ids[0]]) / options.temperature);
+  total = *std::lower_bound(cumulative.begin(), cumulative.end(), options.top_p * total);
   return ids[std::lower_bound(cumulative.begin(), cumulative.end(), chance * total) - cumulative.begin()];
 }
 
-Generation run_generation(const RunRecipe& given, const GenerateOptions& options, const Hardware& hardware) {
+Generation run_generation(const RunRecipe& given, const GenerateOptions& options, Hardware hardware) {
   if (options.max_new_tokens < 1)
     reject("`max_new_tokens` must be at least 1, not {}", options.max_new_tokens);
   if (!(options.temperature >= 0))
     reject("`temperature` cannot be {}; 0 takes the likeliest token", options.temperature);
   if (options.top_k < 0) reject("`top_k` cannot be {}; 0 is no limit", options.top_k);
+  if (!(options.top_p > 0 && options.top_p <= 1))
+    reject("`top_p` must be above 0 and at most 1, not {}", options.top_p);
   RunRecipe recipe = given;
   recipe.batch_size = recipe.micro_batch = 1;
   const ModelSource model = find_trained_model(recipe);
   if (model.architecture().objective() != Objective::causal_lm)
-    reject("generate needs a GPT-2 model, and {} is {}; use predict", *recipe.model,
+    reject("generate needs a GPT-2, Llama or Qwen model, and {} is {}; use predict", *recipe.model,
            model.architecture().describe());
 
   const Tokenizer& tokenizer = model.tokenizer();
   const std::optional<std::int32_t> end_of_text = tokenizer.special_tokens().end_of_text;
-  std::vector<std::int32_t> ids = tokenizer.encode(options.prompt);
+  recipe.seq_len = given.seq_len;  // the model's limit, and not its usual length in training
+  const DataOptions reading = model.data_options(recipe);
+  std::vector<std::int32_t> ids = encode_beginning(options.prompt, tokenizer, reading.marks_beginnings);
   if (ids.empty()) ids = end_of_text ? std::vector{*end_of_text} : tokenizer.encode("\n");
-  const std::int64_t positions = model.data_options(recipe).seq_len;
+  const std::set<std::int32_t> end_tokens = model.end_tokens();
   const std::uint64_t key = philox::derive(static_cast<std::uint64_t>(*recipe.seed), hash("generate"));
+
+  const std::int64_t positions =
+      std::min(reading.seq_len, std::ssize(ids) + std::min(options.max_new_tokens, reading.seq_len));
+  model.architecture().set_cached_positions(positions);
+  if (hardware.placement.shares.automatic())
+    hardware.placement.shares = Shares::even();  // to stay where the cache is
   DataParallel engine = make_inference_engine(model, recipe, hardware);
+  engine.reserve({.predict = {NewTokens::batch(std::span(ids).last(1), positions - 1)}});
 
   Generation result;
   for (std::int64_t step = 0; step < options.max_new_tokens; ++step) {
-    const Tensor logits = engine.predict({std::make_shared<Context>(ids, positions), {0}});
+    // Once the text outgrows the model, its window moves, and every position changes.
+    const std::int64_t window = std::min(std::ssize(ids), positions),
+                       cached = step > 0 && window == std::ssize(ids) ? window - 1 : 0;
+    const Tensor logits = engine.predict(NewTokens::batch(std::span(ids).last(window - cached), cached));
     const double chance = static_cast<double>(philox::derive(key, step) >> 11) * 0x1p-53;
     // A vocabulary may be padded with ids that stand for nothing.
     const std::int32_t next =
         sample_token(logits.values<float>().first(tokenizer.vocabulary_size()), options, chance);
-    if (next == end_of_text) break;
+    if (end_tokens.contains(next)) break;
     ids.push_back(next);
     result.ids.push_back(next);
     const std::size_t known = result.text.size();

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <utility>
 
-#include "engine/checkpoint_folder.h"
 #include "engine/model_runner.h"
+#include "formats/weights/adapter.h"
 #include "lockstep/hub.h"
 #include "lockstep/weights.h"
 #include "runtime/core/fail.h"
@@ -16,6 +16,7 @@
 #include "runtime/core/log.h"
 #include "runtime/core/text.h"
 #include "training/evaluator.h"
+#include "training/model_location.h"
 #include "training/run_recipe.h"
 #include "training/wrapped_weights.h"
 
@@ -23,48 +24,6 @@ namespace lockstep::detail {
 namespace {
 
 constexpr std::uint64_t kMaxConfigBytes = std::uint64_t{16} << 20;
-
-/// A mistyped path is not worth a request to the hub.
-bool could_be_on_hub(const std::string& name) {
-  return is_hub_name(name) && !path_exists(name) && !path_exists(name.substr(0, name.find('/')));
-}
-
-std::string folder_of_model(const std::string& model) {
-  if (path_exists(model + "/" + kConfigName)) return model;
-  const std::string neither =
-      fmt::format("`model` {} is neither a preset nor a folder with config.json", quote(model));
-  if (const std::vector<std::int64_t> steps =
-          is_folder(model) ? checkpoint_steps(model) : std::vector<std::int64_t>();
-      !steps.empty())
-    reject("`model` {} is a run that has not finished; resume it, or name {}", quote(model),
-           checkpoint_path(model, steps.front()));
-  if (!could_be_on_hub(model)) {
-    reject(
-        "{}; choose one of {}, a hub name, or the folder of a finished run or of a checkpoint. A file of "
-        "weights "
-        "goes with `weights`",
-        neither, preset_names());
-  }
-  try {
-    return fetch_from_hub(model, HubFiles::config_and_tokenizer);
-  } catch (const Error& error) {
-    if (model.find('/') != std::string::npos) throw;
-    reject("{} (the presets are {}), and as a hub name: {}", neither, preset_names(), error.what());
-  }
-}
-
-/// Such a folder asks for a model of that size with random weights. One that has lost its weights does not.
-bool holds_config_alone(const std::string& folder) {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename();
-    for (const char* sign :
-         {"model", "safetensors", ".bin", ".pt", ".ckpt", ".h5", "checkpoint", "manifest", "recipe"}) {
-      if (name.find(sign) != std::string::npos) return false;
-    }
-  }
-  return !error;
-}
 
 }  // namespace
 
@@ -93,30 +52,43 @@ DataOptions data_options_of(const RunRecipe& recipe, DataOptions options) {
 
 ModelSource::ModelSource(const RunRecipe& recipe, Weights weights)
     : name_(recipe.model.value_or("mlp")), has_given_classes_(recipe.classes) {
-  bool is_on_hub = false;
+  ModelLocation location;
   if (const Preset* preset = find_preset(name_)) {
     architecture_ = preset->make();
     if (preset->tokenizer != nullptr) tokenizer_source_ = preset->tokenizer;
   } else {
-    const std::string folder = folder_ = std::filesystem::absolute(folder_of_model(name_));
-    const std::string config = folder + "/" + kConfigName;
-    architecture_ = parse_config(read_file(config, kMaxConfigBytes), config);
-    if (Tokenizer::is_in(folder)) tokenizer_source_ = folder;
-    is_on_hub = !recipe.weights && !path_exists(name_ + "/" + kConfigName);
-    if (weights != Weights::none && (is_on_hub || !holds_config_alone(folder)))
-      origin_ = is_on_hub ? folder : name_;
+    location = locate_model(name_);
+    folder_ = location.folder;
+    architecture_ = parse_config(read_file(location.config, kMaxConfigBytes), location.config);
+    if (Tokenizer::is_in(folder_)) tokenizer_source_ = folder_;
   }
   tokenizer_source_ = recipe.tokenizer.value_or(tokenizer_source_);
   if (recipe.tokenizer) tokenizer();  // so that it is checked, and saved with a run on token ids too
-  if (weights != Weights::none && recipe.weights) origin_ = *recipe.weights;
-  if (!has_weights() || (is_on_hub && weights == Weights::local)) return;
-  if (is_on_hub) fetch_from_hub(name_);  // only now that the config has proved usable
+  if (weights == Weights::none) return;
+  origin_ = recipe.weights.value_or(location.weights);
+  if (!location.adapter.empty() && !has_weights())
+    reject("{} is a LoRA adapter that names no base; give that as `weights`", name_);
+  if (!has_weights() || (weights == Weights::named && !recipe.weights)) return;
+  if (location.is_on_hub && !recipe.weights)
+    origin_ = fetch_from_hub(origin_);  // only now that the config has proved usable
   read_origin(recipe.take_over == true, recipe.weights_key.value_or(""));
+  if (!location.adapter.empty()) add_adapter(location.adapter);
+}
+
+void ModelSource::add_adapter(const std::string& folder) {
+  for (const std::string& run : {folder, folder + "/.."}) {
+    if (!path_exists(run + "/" + kRecipeName)) continue;
+    if (read_stored_run(run).value().recipe["weights_digest"] == Fact(digest_)) break;
+    reject("{} was trained on another base than {} now holds; name its own with `weights`", folder, origin_);
+  }
+  merge_adapter(folder, weights_);
+  architecture_->take_sizes(weights_);
+  digest_ = to_hex(hash(digest_ + fingerprint(open_weights(folder + "/" + kAdapterName))));
 }
 
 void ModelSource::read_origin(bool with_optimizer, const std::string& key) {
   TorchCheckpoint file = with_optimizer ? read_torch_checkpoint(origin_, key)
-                                        : TorchCheckpoint{read_weights(origin_, key), {}, {}};
+                                        : TorchCheckpoint{open_weights(origin_, key), {}, {}};
   const std::string prefix = wrapper_prefix(*architecture_, file.weights, origin_);
   const auto translate = [&](Tensors& tensors) {
     return architecture_->translate(take_prefixed(tensors, prefix), origin_);
@@ -183,14 +155,28 @@ std::map<std::string, std::string> ModelSource::text_files(std::int64_t seq_len)
   copy(folder_, "generation_config.json");
   if (tokenizer == nullptr) return files;
   copy(tokenizer_source_, "chat_template.jinja");
-  // So that transformers cuts texts as the run did.
+  // So that transformers cuts texts as the run did, unless the model is made for longer texts than it trains
+  // on.
+  const bool has_usual_length = architecture_->defaults(/*pretrained=*/true).contains("seq_len");
   if (const auto config = files.find("tokenizer_config.json");
-      config != files.end() && seq_len < architecture_->data_options().seq_len) {
+      config != files.end() && !has_usual_length && seq_len < architecture_->data_options().seq_len) {
     Json options = Json::parse(config->second);
     options["model_max_length"] = seq_len;
     config->second = dump(options) + "\n";
   }
   return files;
+}
+
+std::set<std::int32_t> ModelSource::end_tokens() const {
+  std::set<std::int32_t> tokens;
+  if (const auto own = tokenizer().special_tokens().end_of_text) tokens.insert(*own);
+  const std::string path = folder_ + "/generation_config.json";
+  if (folder_.empty() || !path_exists(path)) return tokens;
+  const Json listed = parse_json_object(read_file(path, kMaxConfigBytes), path)["eos_token_id"];
+  for (const Json& id : listed) {
+    if (id.is_number_unsigned()) tokens.insert(id.get<std::int32_t>());
+  }
+  return tokens;
 }
 
 DataOptions ModelSource::data_options(const RunRecipe& recipe) const {
@@ -200,7 +186,8 @@ DataOptions ModelSource::data_options(const RunRecipe& recipe) const {
       own.objective ? options.objective == own.objective : options.objective != Objective::causal_lm;
   if (!can_learn) {
     reject(
-        "`task` {} does not fit {}; GPT-2 has causal-lm, BERT has classify and masked-lm, and the others "
+        "`task` {} does not fit {}; GPT-2, Llama and Qwen have causal-lm, BERT has classify and masked-lm, "
+        "and the others "
         "have classify",
         *recipe.task, architecture_->describe());
   }
@@ -313,8 +300,7 @@ void ModelSource::load_into(DataParallel& engine, std::optional<std::uint64_t> s
   for (const ParameterInfo& parameter : layout) {
     if (!architecture_->is_head(parameter.name) || weights.contains(parameter.name)) continue;
     created.push_back(parameter.name);
-    const Tensor& values = weights[parameter.name] = Tensor::zeros(DType::f32, parameter.shape);
-    initial_values(parameter, seed.value_or(0), {0, values.numel()}, data(values));
+    weights[parameter.name] = initial_tensor(parameter, seed.value_or(0));
   }
   if (!seed && !created.empty()) {
     reject("{} has no trained head for {}: it lacks {}; train it on this task first", origin_,

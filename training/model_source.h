@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "lockstep/training.h"
@@ -13,8 +14,9 @@ namespace lockstep::detail {
 /// What `--model`, `--weights` and `--tokenizer` come to.
 class ModelSource {
  public:
-  /// Which weights are read. With `local`, those on the hub are only known to exist.
-  enum class Weights : std::uint8_t { none, local, all };
+  /// Which weights are read. With `named`, only the recipe's `weights` are, and the model's own are known to
+  /// exist.
+  enum class Weights : std::uint8_t { none, named, all };
 
   explicit ModelSource(const RunRecipe& recipe, Weights weights = Weights::all);
   /// The model of a run that is being resumed, which needs neither its first weights nor their folder.
@@ -33,6 +35,8 @@ class ModelSource {
 
   /// Loaded, and perhaps downloaded, at its first use.
   const Tokenizer& tokenizer() const;
+  /// Those after which the model has no more to say.
+  std::set<std::int32_t> end_tokens() const;
   /// How this model reads data under this recipe, as it stands. The options refer to this object.
   DataOptions data_options(const RunRecipe& recipe) const;
   /// Opens the data and fits the model to it: a preset's sizes, and in training its head.
@@ -53,12 +57,13 @@ class ModelSource {
 
  private:
   void read_origin(bool with_optimizer, const std::string& key);
+  void add_adapter(const std::string& folder);
 
   std::unique_ptr<Architecture> architecture_;
   std::string name_, origin_;  // of the model, and of its weights
   std::string folder_;         // of its config
   bool has_given_classes_ = false;
-  Tensors weights_;
+  Tensors weights_;                    // deferred
   std::vector<std::string> left_out_;  // a wrapper's own tensors
   OptimizerState optimizer_state_;
   Facts torch_settings_;

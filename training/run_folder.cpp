@@ -11,6 +11,8 @@
 #include <utility>
 
 #include "engine/checkpoint_folder.h"
+#include "formats/weights/adapter.h"
+#include "lockstep/weights.h"
 #include "runtime/core/clock.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/json.h"
@@ -23,6 +25,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kFinalPrefix = "final-";
+constexpr const char* kAdapterFolder = "adapter";
 constexpr const char* kTokenizerNames[] = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja",
                                            "generation_config.json"};
 
@@ -214,16 +217,39 @@ void RunFolder::write_text_files(const std::map<std::string, std::string>& files
   }
 }
 
-void RunFolder::set_model_aside(std::int64_t steps, const std::map<std::string, std::string>& files) {
-  if (!path_exists(file(kModelName))) return;
+void RunFolder::require_no_adapter() const {
+  if (!path_.empty() && path_exists(file(kAdapterFolder))) refuse_folder(path_, {kAdapterFolder});
+}
+
+// The model comes last, since it marks the run as finished.
+void RunFolder::write_model(const Tensors& model, const Tensors& adapter,
+                            const std::map<std::string, std::string>& files) {
+  require_own();
+  if (path_exists(file(kModelName))) return;
+  if (const std::string folder = file(kAdapterFolder); !adapter.empty()) {
+    create_folder(folder);
+    replace_file(folder + "/" + kAdapterConfigName, files.at(kAdapterConfigName));
+    save_safetensors(folder + "/" + kAdapterName, adapter);
+  }
+  replace_file(file(kConfigName), files.at(kConfigName));
+  save_safetensors(file(kModelName), model);
+}
+
+void RunFolder::set_model_aside(std::int64_t steps, const std::map<std::string, std::string>& files,
+                                bool with_adapter) {
+  const bool has_model = path_exists(file(kModelName)),
+             has_adapter = with_adapter && path_exists(file(kAdapterFolder));
+  if (!has_model && !has_adapter) return;  // a user may have deleted the merged model, which is large
   std::string kept = fmt::format("{}/{}{}", path_, kFinalPrefix, steps);
-  while (path_exists(kept + "/" + kModelName)) kept += "_";
+  while (path_exists(kept + "/" + kModelName) || (has_adapter && path_exists(kept + "/" + kAdapterFolder)))
+    kept += "_";
   create_folder(kept);
   for (const auto& [name, contents] : files) {
     const std::string own = file(name.c_str());  // which its user may have edited
     replace_file(fmt::format("{}/{}", kept, name), path_exists(own) ? read_file(own, UINT32_MAX) : contents);
   }
-  rename_durably(file(kModelName), kept + "/" + kModelName);
+  if (has_adapter) rename_durably(file(kAdapterFolder), kept + "/" + kAdapterFolder);
+  if (has_model) rename_durably(file(kModelName), kept + "/" + kModelName);
   log::info("the run goes on; its earlier final model is now in {}", kept);
 }
 
@@ -232,7 +258,8 @@ double RunFolder::rewind(std::int64_t step, bool will_evaluate_here) {
   std::int64_t last_step = 0;
   double elapsed = 0;
   metrics_.emplace(file(kMetricsName), File::Mode::append);
-  for (const char* model : {"model.safetensors", "best/model.safetensors"})
+  for (const char* model : {"model.safetensors", "best/model.safetensors",
+                            "adapter/adapter_model.safetensors", "best/adapter_model.safetensors"})
     remove_partial_copies(file(model));
   read_metrics(metrics_->path(), [&](const Facts& line, std::uint64_t end) {
     const std::int64_t at = std::get<std::int64_t>(line.at("step"));

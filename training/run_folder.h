@@ -48,8 +48,16 @@ class RunFolder {
   /// Writes those that are missing. A new run may find only these very files, as a kill leaves them.
   void write_text_files(const std::map<std::string, std::string>& files);
 
+  /// Throws if a new run's adapter would replace another.
+  void require_no_adapter() const;
+
+  /// Writes the final model and any adapter, unless it is there. `files` holds their configs.
+  void write_model(const Tensors& model, const Tensors& adapter,
+                   const std::map<std::string, std::string>& files);
+
   /// Moves a final model into final-<steps>. Of the `files` beside it, the folder's own versions go with it.
-  void set_model_aside(std::int64_t steps, const std::map<std::string, std::string>& files);
+  void set_model_aside(std::int64_t steps, const std::map<std::string, std::string>& files,
+                       bool with_adapter);
 
   /// Throws if the folder has been deleted or moved.
   void require_own() const;

@@ -56,7 +56,13 @@ void for_each_option(R& r, const Visit& visit) {
   visit("ignore_columns", r.ignore_columns);
   visit("ignore_label", r.ignore_label);
   visit("weights_key", r.weights_key);
+  visit("lora_rank", r.lora_rank);
+  visit("lora_alpha", r.lora_alpha);
+  visit("lora_dropout", r.lora_dropout);
+  visit("lora_targets", r.lora_targets);
 }
+
+constexpr const char* kAllLinear = "all-linear";  // as PEFT says it
 
 // Each in its enum's order.
 const std::vector<std::string_view> kSchedules = {"constant", "linear", "cosine"},
@@ -122,6 +128,13 @@ void check_choices(const RunRecipe& recipe) {
   require_at_least("eval_every", recipe.eval_every, 0);
   require_at_least("patience", recipe.patience, 0);
   require_at_least("start_epoch", recipe.start_epoch, 0);
+  require_at_least("lora_rank", recipe.lora_rank, 1);
+  if (!recipe.lora_rank && (recipe.lora_alpha || recipe.lora_dropout || recipe.lora_targets))
+    reject("`lora_alpha`, `lora_dropout` and `lora_targets` need `lora_rank`, such as 16");
+  if (recipe.lora_alpha && !(*recipe.lora_alpha > 0))
+    reject("`lora_alpha` must be above 0, not {}", *recipe.lora_alpha);
+  if (recipe.lora_rank && recipe.take_over == true)
+    reject("`take_over` continues an optimizer that has no state for LoRA's adapters; leave it out");
   if (recipe.take_over == true && !recipe.weights)
     reject("`take_over` needs `weights`, the PyTorch checkpoint to continue");
   if (recipe.classes) {
@@ -155,6 +168,12 @@ void fill_defaults(RunRecipe& recipe, Facts of_model) {
   const auto least_micro_batch =
       std::get<std::int64_t>(of_model.emplace("least_micro_batch", std::int64_t{1}).first->second);
   if (recipe.steps) of_model.erase("epochs");
+  if (recipe.lora_rank) {
+    of_model["lr"] = 2e-4;
+    of_model.insert({{"lora_alpha", 2 * static_cast<double>(*recipe.lora_rank)},
+                     {"lora_dropout", 0.0},
+                     {"lora_targets", kAllLinear}});
+  }
   if (recipe.optimizer == "sgd") {
     for (const char* name : {"lr", "beta2", "weight_decay"}) of_model.erase(name);
     of_model.insert({{"lr", 0.1}, {"momentum", Sgd().momentum}, {"weight_decay", Sgd().weight_decay}});
@@ -197,6 +216,8 @@ Recipe engine_recipe(const RunRecipe& r) {
       .precision = r.precision == "auto" ? Precision::fp32 : choice_of<Precision>(kPrecisions, *r.precision),
       .freeze = r.freeze ? split(*r.freeze, ',') : std::vector<std::string>()};
   if (r.decay_vectors == true) recipe.groups.push_back({.pattern = "*", .weight_decay = r.weight_decay});
+  if (r.lora_rank) recipe.lora = {*r.lora_rank, *r.lora_alpha, *r.lora_dropout};
+  if (r.lora_rank && r.lora_targets != kAllLinear) recipe.lora.targets = split(*r.lora_targets, ',');
   return recipe;
 }
 

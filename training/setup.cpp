@@ -4,8 +4,10 @@
 #include <cmath>
 #include <filesystem>
 
+#include "engine/model_runner.h"
 #include "engine/optimizer.h"
 #include "engine/resume_rules.h"
+#include "formats/weights/adapter.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/log.h"
 #include "runtime/core/numbers.h"
@@ -52,13 +54,17 @@ Setup::Setup(const RunRecipe& given, const StoredRun* stored, const Hardware& ha
       same_model_(stored != nullptr && !given.model && !given.weights && !given.tokenizer),
       model_(same_model_ ? ModelSource(*stored) : ModelSource(recipe_, weights)) {
   Architecture& architecture = model_.architecture();
-  const Facts defaults = architecture.defaults(model_.has_weights());
+  const Facts defaults = architecture.defaults(model_.has_weights() || recipe_.lora_rank);
+  if (recipe_.lora_rank && architecture.data_options().vocabulary == 0)
+    reject("`lora_rank` is for the transformers; to train a part of {}, use `freeze`",
+           architecture.describe());
   if (!model_.torch_settings().empty()) take_over_settings(recipe_, model_.torch_settings());
   if (stored != nullptr && !stored->recipe.contains("decay_vectors"))
     recipe_.decay_vectors = given.decay_vectors;
   fill_from(recipe_, {{"precision", "auto"}});
   fill_defaults(recipe_, defaults);
   validate(engine_recipe(recipe_));
+  if (weights == ModelSource::Weights::named) fill_from(recipe_, {{"data", "synthetic"}});
   require_data(recipe_);
   if (recipe_.dropout) architecture.set_dropout(*recipe_.dropout);
 
@@ -180,33 +186,69 @@ std::int64_t Setup::samples_in(std::int64_t steps) const {
 
 Group Setup::connect(const Hardware& hardware, int micro_batches) {
   Group group = connect_for(hardware, micro_batches);
-  if (recipe_.precision != "auto") return group;
+  settle_precision(group);
+  return group;
+}
+
+void Setup::settle_precision(const Group& group) {
+  if (recipe_.precision != "auto") return;
   AutoPrecision chosen = choose_precision(model_.architecture(), group);
   facts_["precision"] = *(recipe_.precision = chosen.name);
   if (!chosen.advice.empty()) advice_.push_back(std::move(chosen.advice));
-  return group;
 }
 
 Precision Setup::precision() const { return engine_recipe(recipe_).precision; }
 
+Recipe Setup::recipe_for_engine() const {
+  Recipe recipe = engine_recipe(recipe_);
+  if (recipe_.lora_rank) recipe.lora.trained_whole = model_.architecture().trained_whole();
+  return recipe;
+}
+
 DataParallel Setup::make_engine(const Group& group, const Placement& placement) const {
-  return {group, model_.architecture().factory(), engine_recipe(recipe_), placement};
+  return {group, model_.architecture().factory(), recipe_for_engine(), placement};
+}
+
+std::string Setup::adapter_config() const {
+  const Recipe recipe = recipe_for_engine();
+  constexpr const char* kTasks[] = {"SEQ_CLS", "CAUSAL_LM", ""};  // in Objective's order
+  AdapterConfig config{.lora = recipe.lora,
+                       .task = kTasks[static_cast<int>(model_.architecture().objective())]};
+  if (facts_.contains("weights_digest")) config.base = recipe_.weights.value_or(*recipe_.model);
+  // By their whole names, since PEFT's patterns are not ours.
+  config.lora.targets.clear();
+  for (const ModelRunner model(model_.architecture().factory(), recipe);
+       const ParameterInfo& weight : model.layout()) {
+    if (!weight.adapter) continue;
+    config.lora.targets.push_back(weight.name.substr(0, weight.name.rfind('.')));
+    config.inputs_first = weight.adapter->inputs_first;
+  }
+  return format_adapter_config(config);
+}
+
+ModelSource Setup::original_model() const {
+  try {
+    ModelSource original(recipe_);
+    if (Fact(original.weights_digest()) != facts_.at("weights_digest"))
+      reject("those in {} have changed", recipe_.weights.value_or(*recipe_.model));
+    if (original.architecture().objective() != Objective::causal_lm)
+      original.open_for_training(recipe_);  // for its head
+    return original;
+  } catch (const InputError& error) {
+    reject(
+        "cannot resume without the initial weights, since {}; restore them, or name their new place with "
+        "`model` or `weights`: {}",
+        recipe_.lora_rank ? "a LoRA checkpoint leaves them out" : "there is no checkpoint yet", error.what());
+  }
 }
 
 void Setup::load_initial_weights(DataParallel& engine) const {
   engine.set_steps(start_step());
   if (!facts_.contains("weights_digest")) return;
-  const auto seed = static_cast<std::uint64_t>(*recipe_.seed);
-  if (!same_model_) return model_.load_into(engine, seed);
-  ModelSource original(recipe_);
-  if (Fact(original.weights_digest()) != facts_.at("weights_digest")) {
-    reject(
-        "cannot resume: there is no checkpoint yet, and the initial weights in {} have changed; restore "
-        "them, or start anew",
-        recipe_.weights.value_or(*recipe_.model));
-  }
-  original.open_for_training(recipe_);
-  original.load_into(engine, seed);
+  std::optional<std::uint64_t> seed = *recipe_.seed;
+  if (recipe_.lora_rank && model_.architecture().trained_whole().empty())
+    seed.reset();  // a new head would stay random
+  same_model_ ? original_model().load_into(engine, seed) : model_.load_into(engine, seed);
 }
 
 Workload Setup::workload(std::int64_t step) const {

@@ -37,11 +37,15 @@ class Setup {
 
   /// As `connect_for`, and settles the precision for these devices.
   Group connect(const Hardware& hardware, int micro_batches);
+  /// The same for devices that are there already.
+  void settle_precision(const Group& group);
   Precision precision() const;
   /// On the recipe, for those devices.
   const std::vector<std::string>& advice() const { return advice_; }
 
   DataParallel make_engine(const Group& group, const Placement& placement) const;
+  /// Under LoRA, the text of adapter_config.json.
+  std::string adapter_config() const;
   /// With them, the optimizer's state that is taken over, and `start_step`.
   void load_initial_weights(DataParallel& engine) const;
   void forget_initial_weights() { model_.forget_weights(); }
@@ -50,6 +54,8 @@ class Setup {
   Workload workload(std::int64_t step) const;
 
  private:
+  Recipe recipe_for_engine() const;
+  ModelSource original_model() const;
   void settle_length(const Facts& defaults);
   void settle_start();
   void prepare_evaluation(std::shared_ptr<const Dataset> held_out, const RunRecipe& as_typed);

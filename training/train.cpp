@@ -4,14 +4,15 @@
 #include "collectives/group/process_group.h"
 #include "engine/cross_check.h"
 #include "formats/images/decode.h"
+#include "formats/weights/adapter.h"
 #include "lockstep/error.h"
-#include "lockstep/weights.h"
 #include "runtime/core/clock.h"
 #include "runtime/core/fail.h"
 #include "runtime/core/log.h"
 #include "runtime/core/output_file.h"
 #include "runtime/core/text.h"
 #include "training/monitor.h"
+#include "training/planned_cards.h"
 #include "training/restart.h"
 #include "training/run_gpus.h"
 #include "training/run_recipe.h"
@@ -112,18 +113,23 @@ class Trainer {
   void start() {
     checkpoints_.keep = options_.keep;
     const bool is_new = !record_.claimed();
+    if (is_lora()) setup_.load_initial_weights(engine_);  // its checkpoints leave them out
     if (is_new || !engine_.resume_if_present(record_.path(), checkpoints_)) {
       if (!is_new) record_.write([&] { folder_->require_no_results(); });
-      setup_.load_initial_weights(engine_);
+      if (!is_lora()) setup_.load_initial_weights(engine_);
     }
     setup_.forget_initial_weights();
     first_step_ = engine_.steps();
     plan_ = engine_.reserve(setup_.workload(engine_.steps()));
     if (is_new) {
+      if (is_lora())
+        processes_.run_on_all("checking the folder", [&] {
+          if (folder_ != nullptr) folder_->require_no_adapter();
+        });
       record_.claim(*setup_.recipe().model);
       engine_.resume_if_present(record_.path(), checkpoints_);  // for its lock and its check of the disk
     }
-    validation_.emplace(setup_, group_, engine_, record_, model_files(), [this] {
+    validation_.emplace(setup_, group_, engine_, record_, files_beside_weights(), [this] {
       is_checked_ = false;  // the evaluation came after any check
       check_devices();
     });
@@ -135,6 +141,7 @@ class Trainer {
     return validation_->is_out_of_patience() || engine_.steps() >= setup_.total_steps();
   }
 
+  bool is_lora() const { return setup_.recipe().lora_rank.has_value(); }
   bool is_at_start() const { return engine_.steps() == setup_.start_step(); }
 
   void prepare_folder() {
@@ -148,7 +155,8 @@ class Trainer {
     remember_gpus(folder_->path(), group_, /*named=*/options_.hardware.devices != "auto");
     elapsed_ = folder_->rewind(is_at_start() ? 0 : engine_.steps(), is_finished());
     const RunRecipe& r = setup_.recipe();
-    const bool is_toy = r.model == "mlp" || r.model == "cnn" || r.model == "gpt-mini";
+    const bool is_toy =
+        r.model == "mlp" || r.model == "cnn" || r.model == "gpt-mini" || r.model == "llama-mini";
     if (!setup_.facts().contains("weights_digest") && !is_toy && is_at_start())
       log::info(
           "the weights start at random; to fine-tune, give `model` a hub name or a folder with weights");
@@ -172,9 +180,16 @@ class Trainer {
     return files;
   }
 
+  /// The same in a checkpoint or the best model, which under LoRA hold the adapter alone.
+  std::map<std::string, std::string> files_beside_weights() const {
+    auto files = model_files();
+    if (is_lora()) files[kAdapterConfigName] = setup_.adapter_config();
+    return files;
+  }
+
   // The tokenizer before the recipe, since a resume finds it by the recipe.
   void write_files() {
-    auto files = model_files();
+    auto files = files_beside_weights();
     const std::string config = files[kConfigName];
     folder_->write_text_files(text_files());
     files[kRecipeName] = format_stored_run({{}, setup_.facts(), classes_, config});
@@ -197,7 +212,8 @@ class Trainer {
     // The model must neither be replaced, nor pass for the final one if the run stops early again.
     const std::int64_t planned = std::get<std::int64_t>(stored.recipe.at("steps"));
     if (!is_finished())
-      folder_->set_model_aside(stored.recipe.contains("patience") ? engine_.steps() : planned, model_files());
+      folder_->set_model_aside(stored.recipe.contains("patience") ? engine_.steps() : planned, model_files(),
+                               is_lora());
   }
 
   void loop() {
@@ -294,7 +310,6 @@ class Trainer {
           "skipped",
           engine_.steps());
     write_trace();
-    const Tensors weights = engine_.weights();
     RunSummary summary;
     summary.folder = record_.path();
     summary.steps = engine_.steps();
@@ -306,15 +321,15 @@ class Trainer {
     summary.placement = placement();
     summary.restarts = attempt_.restarts();
     summary.resume_on = attempt_.devices();
-    summary.fingerprint = fingerprint(weights);
+    summary.fingerprint = engine_.fingerprint();
     summary.train_runtime = elapsed_;
     const std::int64_t samples = setup_.samples_in(summary.steps) - setup_.samples_in(setup_.start_step());
     summary.train_samples_per_second = elapsed_ > 0 ? static_cast<double>(samples) / elapsed_ : 0;
-    record_.write([&] {
-      if (!summary.finished || path_exists(folder_->file(kModelName))) return;
-      replace_file(folder_->file(kConfigName), checkpoints_.files.at(kConfigName));
-      save_safetensors(folder_->file(kModelName), weights);
-    });
+    if (summary.finished) {
+      engine_.stream_weights([&](const Tensors& model, const Tensors& adapter) {
+        folder_->write_model(model, adapter, checkpoints_.files);
+      });
+    }
     if (summary.finished && setup_.evaluator()) summary.evaluation = validation_->evaluate();
     summary.best = validation_->best();
     summary.skipped_images = std::ssize(skipped_samples(setup_.data(), {0, setup_.data().size()}));
@@ -396,10 +411,14 @@ RunSummary train(const TrainOptions& options) {
 
 Plan plan_training(const RunRecipe& recipe, const Hardware& hardware) {
   return join_process_group(hardware.group.timeout_seconds).or_leave([&] {
-    Setup setup(recipe, nullptr, hardware, ModelSource::Weights::local);
-    const Group group = setup.connect(hardware, setup.micro_batches());
+    Setup setup(recipe, nullptr, hardware, ModelSource::Weights::named);
+    const std::optional<PlannedCards>& cards = hardware.planned_cards;
+    const Group group =
+        cards ? connect_planned_cards(*cards, hardware.group) : connect_for(hardware, setup.micro_batches());
+    setup.settle_precision(group);
     Plan plan = setup.make_engine(group, hardware.placement).plan(setup.workload(0));
     plan.advice.insert(plan.advice.end(), setup.advice().begin(), setup.advice().end());
+    if (cards) plan.advice.push_back(describe_assumptions());
     return plan;
   });
 }

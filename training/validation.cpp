@@ -40,8 +40,10 @@ const Evaluation& Validation::evaluate() {
   record_.write([&] { record_.files()->log_evaluation(step, last_); });
   if (group_.any(best_ && best_->is_beaten_by(last_))) {
     before_keeping_();
-    const Tensors weights = engine_.weights();
-    record_.write([&] { best_->keep(weights, step, last_); });
+    engine_.stream_weights([&](const Tensors& model, const Tensors& adapter) {
+      record_.files()->require_own();
+      best_->keep(model, adapter, step, last_);
+    });
   }
   return last_;
 }

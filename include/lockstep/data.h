@@ -119,6 +119,8 @@ struct DataOptions {
   ImageOptions images{};
   std::string ignore_columns{};  ///< Columns or arrays to leave out, with commas between them.
   std::string ignore_label{};    ///< The label of rows that have none, such as "-". They get -100.
+  /// For a causal model: each text starts with the tokenizer's first token, as Llama 3's does.
+  bool marks_beginnings = false;
 };
 
 /// A data set of host arrays that share dim 0: `inputs` (or `pixel_values`, `x`) or `input_ids`, and

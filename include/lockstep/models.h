@@ -63,12 +63,39 @@ struct Gpt2Config {
   double norm_eps = 1e-5, initial_deviation = 0.02;
   bool scale_by_head_size = true, scale_by_layer = false;  ///< What divides attention's scores.
   bool tied = true;                                        ///< The output layer is the token embedding.
+  std::int64_t cached_positions = 0;  ///< For generating: the length of its `KeyValueCache`s.
 };
 
 /// `GPT2LMHeadModel`. Its loss shifts `labels`, or `input_ids` if there are none. Its output is every
 /// position's logits, or with the field `output_rows` only those of the positions that it names, counted
-/// through the micro-batch.
+/// through the micro-batch. With `cached_positions`, the field `first_position` says where the input starts.
 ModelFactory gpt2(const Gpt2Config& config = {});
+
+/// The defaults are those of `transformers`.
+struct LlamaConfig {
+  /// Llama 3's longer context: waves that are long beside `positions` turn `factor` times as slowly.
+  struct RopeScaling {
+    double factor = 1, low_frequency_factor = 1, high_frequency_factor = 4;
+    std::int64_t positions = 8192;
+  };
+
+  std::int64_t vocabulary = 32000, positions = 2048;
+  std::int64_t width = 4096, layers = 32, heads = 32, inner_width = 11008;
+  std::int64_t key_value_heads = 0;  ///< 0 is `heads`.
+  std::int64_t head_size = 0;        ///< 0 is the width over `heads`.
+  double rope_theta = 10000;
+  RopeScaling rope_scaling{};
+  bool qkv_bias = false, output_bias = false, mlp_bias = false;  ///< Qwen2 has the first.
+  bool qk_norm = false;  ///< Qwen3 normalises each head's queries and keys.
+  double attention_dropout = 0, norm_eps = 1e-6, initial_deviation = 0.02;
+  std::int64_t padding_id = -1;  ///< Its embedding is not trained. -1 is none.
+  bool tied = false;
+  std::int64_t cached_positions = 0;
+};
+
+/// `LlamaForCausalLM`, and by its options `Qwen2ForCausalLM` and `Qwen3ForCausalLM`. It reads the fields that
+/// `gpt2` does, but for `token_type_ids`.
+ModelFactory llama(const LlamaConfig& config = {});
 
 /// The defaults are those of the base model.
 struct BertConfig {

@@ -43,6 +43,16 @@ struct RunRecipe {
   std::optional<std::string> classes{}, ignore_columns{}, ignore_label{}, weights_key{};
   /// Ends the run after this many evaluations without a new best. It implies `keep_best`, and 0 is off.
   std::optional<std::int64_t> patience{};
+  // `Recipe::lora`. The rank turns it on, and the targets have commas between them.
+  std::optional<std::int64_t> lora_rank{};
+  std::optional<double> lora_alpha{}, lora_dropout{};
+  std::optional<std::string> lora_targets{};
+};
+
+/// Like cards with bf16, which this machine need not have.
+struct PlannedCards {
+  int count = 1;
+  std::size_t memory = 0;  ///< Of each, in bytes.
 };
 
 /// Where a run happens.
@@ -53,6 +63,7 @@ struct Hardware {
   std::string output_device = "host";  ///< Or a device, by its number or name, unless `placement` names one.
   /// For decoded images. Unset, it is an eighth of the free memory, and at most 2 GiB.
   std::optional<std::size_t> cache_bytes{};
+  std::optional<PlannedCards> planned_cards{};  ///< For `plan_training`, in place of `devices`.
 };
 
 struct TrainProgress {
@@ -135,7 +146,8 @@ struct RunSummary {
 
 RunSummary train(const TrainOptions& options);
 
-/// The memory and the split that `train` would use.
+/// The memory and the split that `train` would use. It needs only the model's config, and without data it
+/// takes samples of the full length.
 Plan plan_training(const RunRecipe& recipe, const Hardware& hardware = {});
 
 struct Predictions {
@@ -160,6 +172,8 @@ struct GenerateOptions {
   double temperature = 0.8;                         ///< 0 takes the likeliest token.
   std::int64_t top_k = 50;                          ///< 0 is no limit.
   std::function<void(std::string_view)> on_text{};  ///< Gets the new text as it comes.
+  /// Of the `top_k`, it keeps the fewest likeliest tokens that have this share of their probability.
+  double top_p = 1;
 };
 
 /// What follows the prompt.

@@ -100,6 +100,11 @@ class BertArchitecture final : public Architecture {
            tensor.starts_with("cls.");
   }
 
+  std::vector<std::string> trained_whole() const override {
+    if (!classifies()) return {};
+    return {"bert.pooler.dense", "classifier"};
+  }
+
  private:
   bool classifies() const { return classes_.count > 0; }
 

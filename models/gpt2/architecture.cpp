@@ -9,16 +9,6 @@
 namespace lockstep::detail {
 namespace {
 
-Tensor transposed(const Tensor& matrix) {
-  const Tensor from = host_floats(matrix);
-  const std::int64_t rows = from.shape()[0], columns = from.shape()[1];
-  Tensor to = uninitialized_host_tensor(DType::f32, {columns, rows});
-  const float* const in = data(from);
-  float* const out = data(to);
-  for (std::int64_t i = 0; i < rows * columns; ++i) out[i % columns * rows + i / columns] = in[i];
-  return to;
-}
-
 class Gpt2Architecture final : public Architecture {
  public:
   Gpt2Architecture(const Gpt2Config& config, Json other_options)
@@ -60,6 +50,8 @@ class Gpt2Architecture final : public Architecture {
     config_.embedding_dropout = config_.attention_dropout = config_.residual_dropout = rate;
   }
 
+  void set_cached_positions(std::int64_t positions) override { config_.cached_positions = positions; }
+
   Objective objective() const override { return Objective::causal_lm; }
 
   DataOptions data_options() const override {
@@ -90,7 +82,7 @@ class Gpt2Architecture final : public Architecture {
       file_is_transposed_ = true;
     if (!file_is_transposed_) return named;
     for (auto& [name, tensor] : named) {
-      if (name.starts_with("transformer.h.") && tensor.shape().size() == 2) tensor = transposed(tensor);
+      if (name.starts_with("transformer.h.") && tensor.shape().size() == 2) tensor = host_transposed(tensor);
     }
     return named;
   }

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <string>
 
-#include "lockstep/layers.h"
 #include "models/activation.h"
+#include "models/decoder.h"
 
 namespace lockstep {
 namespace {
@@ -10,12 +10,14 @@ namespace {
 /// A linear layer whose weight is [in, out].
 struct Projection {
   Tensor weight, bias;
+  LoraAdapter adapter;
 
   Projection(const Scope& scope, std::int64_t inputs, std::int64_t outputs, double deviation)
       : weight(scope.parameter("weight", {inputs, outputs}, Init::normal(deviation))),
-        bias(scope.parameter("bias", {outputs}, {})) {}
+        bias(scope.parameter("bias", {outputs}, {})),
+        adapter(scope, weight, /*inputs_first=*/true) {}
 
-  Tensor operator()(const Tensor& x) const { return affine(x, weight, bias); }
+  Tensor operator()(const Tensor& x) const { return adapter.apply(x, weight, bias); }
 };
 
 class Gpt2Block {
@@ -32,21 +34,24 @@ class Gpt2Block {
         mlp_out_(s / "mlp.c_proj", inner_width(c), c.width, residual_deviation(c)),
         probability_dropout_(s / "attn.attn_dropout", c.attention_dropout),
         attention_dropout_(s / "attn.resid_dropout", c.residual_dropout),
-        mlp_dropout_(s / "mlp.dropout", c.residual_dropout) {}
+        mlp_dropout_(s / "mlp.dropout", c.residual_dropout) {
+    if (c.cached_positions > 0) cache_.emplace(s, c.cached_positions, c.width);
+  }
 
   const LayerNorm& first_norm() const { return attention_norm_; }
 
-  /// From the stream and its `first_norm` to the same for `next_norm`, so that every addition to the stream
-  /// shares a kernel with the norm after it.
-  std::vector<Tensor> operator()(const Tensor& stream, const Tensor& normalized, const Tensor& mask,
-                                 const LayerNorm& next_norm) const {
-    const Tensor attended = attention(
-        qkv_(normalized),
-        {.heads = heads_, .causal = true, .mask = mask, .dropout = &probability_dropout_, .scale = scale_});
+  LayerNorm::Added operator()(const Tensor& stream, const Tensor& normalized,
+                              const detail::DecoderContext& context, const LayerNorm& next_norm) const {
+    const Tensor attended = attention(qkv_(normalized), {.heads = heads_,
+                                                         .causal = true,
+                                                         .mask = context.mask,
+                                                         .dropout = &probability_dropout_,
+                                                         .scale = scale_,
+                                                         .cache = cache_ ? &*cache_ : nullptr,
+                                                         .first_position = context.first_position});
     const LayerNorm::Added middle = mlp_norm_.add(stream, attention_out_(attended), attention_dropout_);
-    const LayerNorm::Added end = next_norm.add(
-        middle.sum, mlp_out_(detail::activate(mlp_in_(middle.normalized), activation_)), mlp_dropout_);
-    return {end.sum, end.normalized};
+    return next_norm.add(middle.sum, mlp_out_(detail::activate(mlp_in_(middle.normalized), activation_)),
+                         mlp_dropout_);
   }
 
  private:
@@ -73,69 +78,36 @@ class Gpt2Block {
   LayerNorm mlp_norm_;
   Projection mlp_in_, mlp_out_;
   Dropout probability_dropout_, attention_dropout_, mlp_dropout_;
+  std::optional<KeyValueCache> cache_;
 };
 
-class Gpt2 final : public Model {
+class Gpt2 final : public detail::Decoder<Gpt2Block> {
  public:
   Gpt2(const Scope& s, const Gpt2Config& c)
       : tokens_(s.parameter("transformer.wte.weight", {c.vocabulary, c.width},
                             Init::normal(c.initial_deviation))),
         positions_(
             s.parameter("transformer.wpe.weight", {c.positions, c.width}, Init::normal(c.initial_deviation))),
-        dropout_(s / "transformer.drop", c.embedding_dropout),
-        blocks_(make_blocks(s / "transformer.h", c)),
-        norm_(s / "transformer.ln_f", c.width, c.norm_eps, LayerNorm::Output::for_products),
-        head_(c.tied ? tokens_
-                     : s.parameter("lm_head.weight", tokens_.shape(), Init::normal(c.initial_deviation))) {}
-
-  Tensor forward(const Batch& batch) const override {
-    Tensor x = features(batch);
-    if (batch.contains("output_rows"))
-      x = embedding(batch["output_rows"], reshape(x, {-1, x.shape().back()}));
-    return linear(x, head_);
-  }
-
-  Loss loss(const Batch& batch) const override {
-    const Tensor& labels = batch[batch.contains("labels") ? "labels" : "input_ids"];
-    const Tensor targets = next_token_labels(labels, batch.optional("attention_mask"));
-    return linear_cross_entropy(features(batch), head_, {}, targets);
+        dropout_(s / "transformer.drop", c.embedding_dropout) {
+    for (std::int64_t layer = 0; layer < c.layers; ++layer)
+      blocks_.emplace_back(s / "transformer.h" / std::to_string(layer), c, layer);
+    last_norm_.emplace(s / "transformer.ln_f", c.width, c.norm_eps, LayerNorm::Output::for_products);
+    head_ =
+        c.tied ? tokens_ : s.parameter("lm_head.weight", tokens_.shape(), Init::normal(c.initial_deviation));
   }
 
  private:
-  static std::vector<Gpt2Block> make_blocks(const Scope& s, const Gpt2Config& c) {
-    std::vector<Gpt2Block> blocks;
-    for (std::int64_t layer = 0; layer < c.layers; ++layer)
-      blocks.emplace_back(s / std::to_string(layer), c, layer);
-    return blocks;
-  }
-
-  const LayerNorm& norm_before(std::size_t layer) const {
-    return layer < blocks_.size() ? blocks_[layer].first_norm() : norm_;
-  }
-
-  Tensor features(const Batch& batch) const {
-    Tensor x = add_positions(embedding(batch["input_ids"], tokens_), positions_);
+  Tensor embed(const Batch& batch, const detail::DecoderContext& context) const override {
+    const Tensor& ids = batch["input_ids"];
+    const std::int64_t first = context.first_position;
+    const Tensor positions = first > 0 ? slice(positions_, 0, first, first + ids.shape().back()) : positions_;
+    Tensor x = add_positions(embedding(ids, tokens_), positions);
     if (batch.contains("token_type_ids")) x = x + embedding(batch["token_type_ids"], tokens_);
-    x = dropout_(x);
-    std::vector<Tensor> state{x, norm_before(0)(x)};
-    // When memory is short, a span keeps two tensors, and one span at a time gets back its 16 a layer.
-    const auto span = static_cast<std::size_t>(
-        std::max(1L, std::lround(std::sqrt(static_cast<double>(blocks_.size()) / 8))));
-    for (std::size_t first = 0; first < blocks_.size(); first += span) {
-      state = recomputable(state, [=, this, mask = batch.optional("attention_mask")](std::vector<Tensor> in) {
-        for (std::size_t layer = first; layer < std::min(first + span, blocks_.size()); ++layer)
-          in = blocks_[layer](in[0], in[1], mask, norm_before(layer + 1));
-        return in;
-      });
-    }
-    return state[1];
+    return dropout_(x);
   }
 
   Tensor tokens_, positions_;
   Dropout dropout_;
-  std::vector<Gpt2Block> blocks_;
-  LayerNorm norm_;
-  Tensor head_;
 };
 
 }  // namespace

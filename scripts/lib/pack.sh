@@ -16,7 +16,7 @@ pack() {
   local top=$stage/gpu-check
   mkdir -p "$top/bin" "$top/lib" "$top/libc"
   cp "$checkout/scripts/gpu-check" "$checkout"/benchmarks/{versus_ddp,workloads,peer_rank,peer_models}.py "$top/"
-  cp -r "$checkout/tests/data" "$top/data"
+  cp -r "$checkout/tests/data" "$checkout/benchmarks/models" "$top/"
   copy_python_package "$checkout" "$bin" "$top"
   for program in launch device_tests; do
     strip -o "$top/bin/$program" "$bin/$program"

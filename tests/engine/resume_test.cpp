@@ -6,6 +6,7 @@
 #include "lockstep/models.h"
 #include "lockstep/weights.h"
 #include "tests/support/backend.h"
+#include "tests/support/compare.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 
@@ -171,6 +172,22 @@ TEST_F(Resume, OpensTheCommittedCheckpointOfFormat1) {
                 testing::Pointwise(testing::FloatNear(1e-5F), floats_of(expected)))
         << name;
   }
+}
+
+// The same for an adapter, whose base is that checkpoint's model.
+TEST_F(Resume, OpensTheCommittedCheckpointOfFormat2) {
+  std::filesystem::copy(test_data("format-2/checkpoint-2"), folder / "checkpoint-2");
+  DataParallel engine(devices(2), mlp({4, {6}, 3}),
+                      {.seed = 5, .micro_batch = 2, .optimizer = AdamW{.lr = 0.01}, .lora = {.rank = 2}});
+  engine.load_weights(open_weights(test_data("format-1/checkpoint-2")));
+  ASSERT_TRUE(engine.resume_if_present(folder.path()));
+  EXPECT_EQ(engine.fingerprint(),
+            fingerprint(load_safetensors(folder / "checkpoint-2/adapter_model.safetensors")));
+  train_until(4, engine,
+              Loader(open_dataset(test_data("format-1/data.safetensors")), {.batch_size = 8, .seed = 5}));
+  const Tensors weights = engine.weights();
+  for (const auto& [name, expected] : load_safetensors(test_data("format-2/final.safetensors")))
+    EXPECT_LT(distance(weights.at(name), expected), 1e-5) << name;
 }
 
 }  // namespace

@@ -40,13 +40,14 @@ TEST_F(Survival, OfKillsAtRandomMoments) {
   std::mt19937 random(6);
   const int kills = rounds_from("LOCKSTEP_TEST_KILLS", 10);
   int during_saves = 0;
-  for (int kill = 0; kill < kills;) {
+  int kill = 0;
+  while (kill < kills || (during_saves == 0 && kill < 4 * kills)) {  // a busy machine can miss a short save
     std::filesystem::remove_all(folder / "run");
     Process victim(folder.path(), command(static_cast<int>(1 + random() % 5), "run") +
                                       " --save-every 2 --keep " + std::to_string(1 + random() % 2));
     std::this_thread::sleep_for(whole_run * (1 + random() % 1000) / 1000);
     const auto is_saving = [&] { return std::filesystem::exists(folder / "run/.checkpoint-being-written"); };
-    if (kill % 4 == 0) victim.wait_until(is_saving);
+    if (kill % 4 == 0 || kill >= kills) victim.wait_until(is_saving);
     victim.signal(SIGKILL);
     if (victim.finish().status != -SIGKILL) continue;  // it had already finished
     ++kill;
@@ -57,7 +58,7 @@ TEST_F(Survival, OfKillsAtRandomMoments) {
     expect_like_the_unbroken_run("run");
   }
   EXPECT_GT(during_saves, 0);
-  std::printf("%d kills, %d of them during a save\n", kills, during_saves);
+  std::printf("%d kills, %d of them during a save\n", kill, during_saves);
 }
 
 TEST_F(Survival, OfStopSignalsWithACheckpoint) {

@@ -1,4 +1,6 @@
+#include "formats/weights/adapter.h"
 #include "lockstep/weights.h"
+#include "runtime/core/json.h"
 #include "tests/support/backend.h"
 #include "tests/support/compare.h"
 #include "tests/support/files.h"
@@ -23,9 +25,19 @@ class LikeTransformers : public testing::TestWithParam<std::string> {
     options.objective = model.architecture().objective();
     const Tensors arrays = load_safetensors(path + "-data.safetensors");
     const auto data = array_dataset(arrays, path, options);
-    DataParallel engine(devices(2), model.architecture().factory(),
-                        {.micro_batch = 3, .optimizer = Sgd{0.02, 0.9}, .precision = precision});
+    Recipe recipe{.micro_batch = 3, .optimizer = Sgd{0.02, 0.9}, .precision = precision};
+    if (own != path) {
+      recipe.lora = {.rank = 3, .alpha = 5, .trained_whole = model.architecture().trained_whole()};
+      recipe.lora.targets = detail::Json::parse(read_bytes(own + "/adapter_config.json"))["target_modules"];
+    }
+    DataParallel engine(devices(2), model.architecture().factory(), recipe);
     model.load_into(engine, std::nullopt);
+    if (own != path) {
+      Tensors weights = engine.weights();
+      for (const auto& [name, tensor] : load_safetensors(own + "/" + detail::kAdapterName))
+        weights.at(name.substr(std::string(detail::kAdapterPrefix).size())) = tensor;
+      engine.load_weights(weights);
+    }
 
     Results results;
     const std::int64_t rows = expected.at("logits").shape()[0];
@@ -61,8 +73,9 @@ class LikeTransformers : public testing::TestWithParam<std::string> {
     check("change", distance(results.change, part_of(expected, "change")));
   }
 
-  std::string path = test_data("transformers/" + GetParam());
-  Tensors expected = load_safetensors(path + "-expected.safetensors");
+  std::string own = test_data("transformers/" + GetParam());
+  std::string path = own.substr(0, own.size() - (own.ends_with("_lora") ? 5 : 0));  // of the base
+  Tensors expected = load_safetensors(own + "-expected.safetensors");
 };
 
 TEST_P(LikeTransformers, InFp32AndPortable) {
@@ -74,6 +87,10 @@ TEST_P(LikeTransformers, InFp32AndPortable) {
     expect_close(results.gradients, part_of(expected, "gradient"), 1e-4, ".momentum_buffer");
     // Of the change, which is a harder test than of the weights.
     expect_close(results.change, part_of(expected, "change"), 1e-4);
+    for (const auto& [name, change] : results.change) {
+      if (expected.contains("change/" + name)) continue;
+      EXPECT_THAT(floats_of(change), testing::Each(0.0F)) << name << " is frozen";
+    }
   }
 }
 
@@ -98,7 +115,9 @@ TEST_P(LikeTransformers, InTf32BetterThanInBf16) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Tiny, LikeTransformers,
-                         testing::Values("gpt2", "gpt2_unusual", "bert_classifier", "bert_masked"),
+                         testing::Values("gpt2", "gpt2_unusual", "bert_classifier", "bert_masked", "llama",
+                                         "qwen2", "qwen3", "llama_lora", "qwen2_lora", "qwen3_lora",
+                                         "gpt2_lora", "bert_classifier_lora"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

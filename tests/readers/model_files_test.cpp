@@ -162,13 +162,20 @@ TEST_F(ModelFiles, OfAModelThatAnotherModuleHeldLoadWithoutItsPrefix) {
   expect_loads_as_original(renamed("", "model._orig_mod.net."));
 }
 
+TEST_F(ModelFiles, OfLlamaLoadWithoutTheirPrefixAndWithStoredFrequencies) {
+  start_from("qwen2");
+  Tensors bare = renamed("model.", "");
+  bare["layers.0.self_attn.rotary_emb.inv_freq"] = Tensor::zeros(DType::f32, {3});
+  expect_loads_as_original(bare);
+}
+
 TEST_F(ModelFiles, WithAnOptionThatIsNotSupportedAreRefusedByName) {
   const auto refusal_with = [&](const std::string& model, const char* key, const Json& value) {
     start_from(model);
     config[key] = value;
     return error_of([&] { detail::parse_config(config.dump(), "config.json"); });
   };
-  EXPECT_THAT(refusal_with("gpt2", "model_type", "llama"), Mentions({"config.json", "'llama'", "'gpt2'"}));
+  EXPECT_THAT(refusal_with("gpt2", "model_type", "gemma"), Mentions({"config.json", "'gemma'", "'gpt2'"}));
   EXPECT_THAT(refusal_with("gpt2", "architectures", {"GPT2DoubleHeadsModel"}),
               Mentions({"GPT2DoubleHeadsModel"}));
   EXPECT_THAT(refusal_with("gpt2", "activation_function", "silu"), Mentions({"activation_function 'silu'"}));
@@ -176,6 +183,17 @@ TEST_F(ModelFiles, WithAnOptionThatIsNotSupportedAreRefusedByName) {
   EXPECT_THAT(refusal_with("gpt2", "pruned_heads", {{"0", {1}}}), Mentions({"pruned_heads"}));
   EXPECT_THAT(refusal_with("gpt2", "n_head", 3), Mentions({"width of 16", "3 equal heads"}));
   EXPECT_THAT(refusal_with("gpt2", "n_layer", 1e6), Mentions({"n_layer", "1 to 1000"}));
+  EXPECT_THAT(refusal_with("llama", "rope_scaling", {{"type", "yarn"}}),
+              Mentions({"rope_scaling", "'yarn'"}));
+  EXPECT_THAT(refusal_with("llama", "rope_scaling", {{"rope_type", "llama3"}}),
+              Mentions({"factor is missing"}));
+  EXPECT_THAT(refusal_with("llama", "hidden_act", "gelu"), Mentions({"hidden_act 'gelu'"}));
+  EXPECT_THAT(refusal_with("llama", "num_key_value_heads", 3), Mentions({"num_key_value_heads 3"}));
+  EXPECT_THAT(refusal_with("llama", "head_dim", 7), Mentions({"even head_dim"}));
+  EXPECT_THAT(refusal_with("qwen2", "use_sliding_window", true), Mentions({"use_sliding_window"}));
+  EXPECT_THAT(refusal_with("qwen3", "layer_types", {"sliding_attention"}), Mentions({"'sliding_attention'"}));
+  EXPECT_THAT(refusal_with("qwen3", "architectures", {"Qwen3ForSequenceClassification"}),
+              Mentions({"Qwen3ForSequenceClassification"}));
   EXPECT_THAT(refusal_with("bert_masked", "position_embedding_type", "relative_key"),
               Mentions({"'relative_key'"}));
   EXPECT_THAT(error_of([] { detail::parse_config(R"({"architecture": "resnet50d"})", "c"); }),

@@ -137,7 +137,12 @@ def products():
 
     case("attention", attend, (1, 5, 8), (1, 5, 8), (1, 5, 8))
     case("attention_packed", lambda a: attend(*a.chunk(3, -1), causal=True), (1, 5, 24))
-    case("attention_grouped", lambda q, kv: attend(q, kv.repeat(1, 1, 2), kv.repeat(1, 1, 2)), (1, 5, 8), (1, 5, 4))
+    case(
+        "attention_grouped",
+        lambda q, kv: attend(q, kv.repeat(1, 1, 2), kv.repeat(1, 1, 2)),
+        (1, 5, 8),
+        (1, 5, 4),
+    )
 
     def rotate(x):
         angles = torch.arange(2, 7)[:, None, None] * torch.full((2,), 0.75, dtype=x.dtype)

@@ -59,7 +59,8 @@ TEXTS = [
     "the<|endoftext|> ferry <|endoftext|><|endoftext|<pad>",
     "[CLS] the [MASK]leaves[SEP] [mask] [UNK] [PAD]",
     "Seagull seagulls SEAGULL the  <dock>  ferry<dock>side <tide> quai→ <s> <extra>",
-    "At  1204120412 knots: ½ ٣٤٥٦ x12\r\n\n  (ferry)!!\n\n\t'S 'ſ dockside A\u030a\u0323 \u212b \u1112\u1161\u11ab \n ",
+    "At  1204120412 knots: ½ ٣٤٥٦ x12\r\n\n  (ferry)!!\n\n\t'S 'ſ dockside "
+    "A\u030a\u0323 \u212b \u1112\u1161\u11ab \n ",
 ]
 LONG, SHORT = "The ferry leaves at seven, and the gulls leave with it.", "the gulls"
 INPUTS = [
@@ -137,7 +138,12 @@ def write_gaps():
         "struct NewCapitals { char32_t first, last, first_lowered; };\n\n"
         + table("GPT-2's letters that Unicode 14 lacks.", "CodeRange", "kNewLetters", new_in_class("L", "a"))
         + table("Its numbers, likewise.", "CodeRange", "kNewNumbers", new_in_class("N", "1"))
-        + table("What only the splitting of digits takes for numbers.", "CodeRange", "kNewestNumbers", ranges(newest_digits, everything - newest_digits))
+        + table(
+            "What only the splitting of digits takes for numbers.",
+            "CodeRange",
+            "kNewestNumbers",
+            ranges(newest_digits, everything - newest_digits),
+        )
         + table("BERT's capitals that Unicode 15 lacks.", "NewCapitals", "kNewCapitals", capitals)
         + table(
             "Punctuation, accents and format characters that are too new for BERT to treat as such.",
@@ -183,12 +189,17 @@ def sweep():
 
 def split_by(pattern):
     return pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(Regex(pattern), "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+        [
+            pre_tokenizers.Split(Regex(pattern), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
     )
 
 
 def digits_apart(one_by_one):
-    return pre_tokenizers.Sequence([pre_tokenizers.Digits(one_by_one), pre_tokenizers.ByteLevel(add_prefix_space=False)])
+    return pre_tokenizers.Sequence(
+        [pre_tokenizers.Digits(one_by_one), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    )
 
 
 def train_bpe():
@@ -245,7 +256,15 @@ def write_variants():
     """The same vocabulary as Llama 3, Qwen and SmolLM split for it, with words that no merge leads to."""
     document = json.loads(Tokenizer.from_file(str(OUT / "bpe.json")).to_str())
     model = document["model"]
-    for left, right in [("1", "2"), ("12", "0"), ("120", "4"), ("Ġ", "1"), ("Ġ", "Ġ"), ("!", "Ċ"), ("'", "S")]:
+    for left, right in [
+        ("1", "2"),
+        ("12", "0"),
+        ("120", "4"),
+        ("Ġ", "1"),
+        ("Ġ", "Ġ"),
+        ("!", "Ċ"),
+        ("'", "S"),
+    ]:
         if left + right not in model["vocab"]:
             model["vocab"][left + right] = len(model["vocab"])
             model["merges"].insert(0, [left, right])
@@ -291,12 +310,15 @@ def folders():
         | config(add_prefix_space=True, add_bos_token=True, pad_token="<pad>"),
         "gpt2_additions": additions | config(add_prefix_space=True, truncation_side="left"),
         "bpe_generic": additions | config(tokenizer_class=generic, eos_token="<|endoftext|>"),
-        "llama3": model("llama", "llama3") | config(tokenizer_class=generic, bos_token="<s>", eos_token="<|endoftext|>"),
+        "llama3": model("llama", "llama3")
+        | config(tokenizer_class=generic, bos_token="<s>", eos_token="<|endoftext|>"),
         "llama_digits": model("llama", "digits") | config(tokenizer_class=generic),
         "llama_as_gpt2": model("llama", "digits") | config(tokenizer_class="GPT2Tokenizer"),
         "qwen2": model("qwen2", "llama3") | config(tokenizer_class=generic),
         "qwen3": model("qwen3", "qwen2"),
-        "qwen3_files": gpt2_files | {"config.json": {"model_type": "qwen3"}} | config(tokenizer_class="Qwen2Tokenizer"),
+        "qwen3_files": gpt2_files
+        | {"config.json": {"model_type": "qwen3"}}
+        | config(tokenizer_class="Qwen2Tokenizer"),
         "qwen3_generic": model("qwen3", "qwen2") | config(tokenizer_class=generic),
         "bert_uncased": bert_json | config(do_lower_case=True),
         "bert_cased": bert_json | config(do_lower_case=False),
@@ -356,6 +378,11 @@ def write_sweep():
 
 
 if __name__ == "__main__":
-    steps = {"gaps": write_gaps, "vocabularies": write_vocabularies, "folders": write_test_data, "sweep": write_sweep}
+    steps = {
+        "gaps": write_gaps,
+        "vocabularies": write_vocabularies,
+        "folders": write_test_data,
+        "sweep": write_sweep,
+    }
     for step in sys.argv[1:] or steps:
         steps[step]()

@@ -53,7 +53,7 @@ SCRIPT
   LOCKSTEP_SIM_GPUS=2 "$scripts/gpu-check" good.txt # whose doctor finds the earlier verdicts in it
   grep -q '^launch bench --model resnet50 --image-size 224 --gpus 0,1$' good.txt
   grep -q '^passed   the same weights on 1, 2 and 3 replicas of BERT-base' good.txt
-  grep -q 'known weights: mlp, cnn, resnet, gpt2, bert' good.txt
+  grep -q 'known weights: mlp, cnn, resnet, gpt2, llama, bert' good.txt
   grep -q 'ncclAllReduce' good.txt
   grep -q '^Invariance\.' good.txt
   grep -q '^skipped  the Python package' good.txt

@@ -40,6 +40,9 @@ RunRecipe write_run(const std::string& model, const TempFolder& folder) {
     recipe.augment = true;
   } else if (model == "gpt2") {
     write_small_gpt2(folder / "model");
+  } else if (model.starts_with("qwen3")) {
+    write_small_llama(folder / "model", "qwen3");
+    if (model == "qwen3_lora") recipe.lora_rank = 2;
   } else {
     write_small_bert(folder / "model");
     write_bytes(folder / "data.csv", reviews(12));
@@ -70,11 +73,13 @@ TEST_P(Fingerprints, StayUntilTheNumericsVersionIsRaised) {
   EXPECT_EQ(train({options.recipe, {"cpu:2"}, folder / "on-cpus"}).fingerprint, found);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Each, Fingerprints,
-    testing::Combine(testing::Values("mlp", "cnn", "resnet", "gpt2", "bert_classifier", "bert_masked"),
-                     testing::Values("portable", "fp32", "tf32", "bf16", "fp16")),
-    [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param); });
+INSTANTIATE_TEST_SUITE_P(Each, Fingerprints,
+                         testing::Combine(testing::Values("mlp", "cnn", "resnet", "gpt2", "bert_classifier",
+                                                          "bert_masked", "qwen3", "qwen3_lora"),
+                                          testing::Values("portable", "fp32", "tf32", "bf16", "fp16")),
+                         [](const auto& test) {
+                           return std::get<0>(test.param) + "_" + std::get<1>(test.param);
+                         });
 
 }  // namespace
 }  // namespace lockstep::test

@@ -15,6 +15,14 @@ inline void write_small_gpt2(const std::string& folder) {
       R"({"model_type": "gpt2", "vocab_size": 256, "n_positions": 32, "n_embd": 16, "n_layer": 2, "n_head": 2})");
 }
 
+/// `type` is llama, qwen2 or qwen3.
+inline void write_small_llama(const std::string& folder, const std::string& type = "llama") {
+  write_bytes(folder + "/config.json",
+              R"({"model_type": ")" + type + R"(", "vocab_size": 256, "max_position_embeddings": 32,
+      "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8,
+      "intermediate_size": 24, "attention_dropout": 0.1})");
+}
+
 inline void write_small_bert(const std::string& folder) {
   write_bytes(folder + "/config.json",
               R"({"model_type": "bert", "vocab_size": 33, "max_position_embeddings": 32, "hidden_size": 16,
