@@ -121,14 +121,20 @@ void make_bpe_tokenizer(const std::string& folder, const Field& tokenizer, const
 
 void check_coverage(const std::string& folder, const Spec& spec) {
   if (spec.unknown_token && spec.vocabulary.contains(*spec.unknown_token)) return;
-  int missing = 0;
-  for (int byte = 0; byte < 256; ++byte)
-    missing += !spec.vocabulary.contains(spell_byte(static_cast<unsigned char>(byte)));
+  int missing = 0, missing_of_text = 0;
+  for (int byte = 0; byte < 256; ++byte) {
+    if (spec.vocabulary.contains(spell_byte(static_cast<unsigned char>(byte)))) continue;
+    ++missing;
+    // SmolLM lacks only control characters, and bytes that start no script's letters in UTF-8.
+    const bool is_control = byte < ' ' && byte != '\t' && byte != '\n' && byte != '\r';
+    missing_of_text += is_control || byte == 0xC0 || byte == 0xC1 || byte > 0xF0 ? 0 : 1;
+  }
   if (spec.model == Spec::Model::bpe && missing == 0) return;
   if (spec.unknown_token) {
     reject("{}: the vocabulary lacks its token for unknown words, {}; add it, or set unk_token to another",
            folder, quote(*spec.unknown_token));
   }
+  if (missing_of_text == 0) return;
   log::warn("{}: the vocabulary has no token for {} of the 256 bytes, so these are dropped from every text",
             folder, missing);
 }
