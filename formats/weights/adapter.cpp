@@ -55,9 +55,10 @@ std::string format_adapter_config(const AdapterConfig& config) {
 AdapterConfig read_adapter_config(const std::string& folder) {
   const std::string path = folder + "/" + kAdapterConfigName;
   Json json = parse_json_object(read_file(path, kMaxAdapterConfigBytes), path);
+  const auto shown = [&](const std::string& key) { return dump(json[key], -1).substr(0, 60); };
   const auto refuse = [&](const std::string& key) {
     reject("{}: {} {} is not supported; merge the adapter with PEFT, and name the result", path, key,
-           dump(json[key], -1).substr(0, 60));
+           shown(key));
   };
   if (json["peft_type"] != "LORA") refuse("peft_type");
   // These start from other weights than the base's.
@@ -88,8 +89,10 @@ AdapterConfig read_adapter_config(const std::string& folder) {
     if (!harmless.contains(option.key()) && !option.value().empty() && option.value() != false)
       refuse(option.key());
   }
-  if (!json["r"].is_number_unsigned() || json["r"] == 0 || json["r"] > INT32_MAX) refuse("r");
-  if (!json["lora_alpha"].is_number() || json["lora_alpha"] <= 0) refuse("lora_alpha");
+  if (!json["r"].is_number_unsigned() || json["r"] == 0 || json["r"] > INT32_MAX)
+    reject("{}: r must be the adapter's rank, a whole number from 1, not {}", path, shown("r"));
+  if (!json["lora_alpha"].is_number() || json["lora_alpha"] <= 0)
+    reject("{}: lora_alpha must be a number above 0, not {}", path, shown("lora_alpha"));
   AdapterConfig config{{json["r"], json["lora_alpha"]}, json["fan_in_fan_out"] == true};
   if (json["base_model_name_or_path"].is_string()) config.base = json["base_model_name_or_path"];
   if (json["revision"].is_string()) config.base += "@" + json["revision"].get<std::string>();
