@@ -8,7 +8,7 @@ trap 'rm -rf "$work"' EXIT
 
 echo '| Kernel | 16-byte accesses | Narrower | mma | Registers | Spills |'
 echo '|---|---|---|---|---|---|'
-for source in attention_tensor_cores product cross_entropy normalize elementwise map_and_sum dropout column_sums fold updates reductions; do
+for source in attention_tensor_cores product cross_entropy normalize rotate elementwise map_and_sum dropout column_sums fold updates reductions; do
   nvcc -std=c++20 -O3 --fmad=false -arch=sm_90 -I"$root" -I"$root/include" -ptx "$root/runtime/cuda/$source.cu" -o "$work/code.ptx"
   ptxas -arch=sm_90 -v "$work/code.ptx" -o "$work/code.cubin" 2>"$work/report"
   cat "$work/code.ptx" "$work/report" | c++filt | awk '

@@ -4,17 +4,23 @@ if(NOT LOCKSTEP_SANITIZE)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)  # GoogleTest's macros take far longer to optimise than to run
 endif()
 
-# A sanitizer skips what has nothing more to show it, unless LOCKSTEP_TEST_ALL is set. One thread drives a device, so
-# kernels, ops, models and readers have no race. And whole models in the simulator reach no code that the CPU's run and
-# the simulator's kernel tests miss. Doctor and PortableKernels repeat the kernels' cases, and sm_86 takes sm_90's kernels.
-set(models "*Like*:*EveryOp*:*Crowded*:*Bf16*:*Fp16*:*Promise*:*Fingerprints*:Large*:*StepCounts*")
-if(LOCKSTEP_SANITIZE STREQUAL thread AND NOT LOCKSTEP_TEST_ALL)
-  set(device_filter "--gtest_filter=-${models}:*Doctor*:*Kernels*:*Ops.*:*Convolutions*:*Cudnn*:Fused*")
-  set(simulator_filter ${device_filter})
-  set(host_filter "--gtest_filter=-*Fuzz*:EveryCharacter.*")
-elseif(LOCKSTEP_SANITIZE AND NOT LOCKSTEP_TEST_ALL)
-  set(device_filter "--gtest_filter=-*Doctor*")
-  set(simulator_filter "--gtest_filter=-${models}:*Doctor*:PortableKernels.*:Architectures/KernelsOn.*/86")
+# A sanitizer skips what has nothing more to show it, unless LOCKSTEP_TEST_ALL is set.
+set(device_folders device engine models training)
+if(LOCKSTEP_SANITIZE AND NOT LOCKSTEP_TEST_ALL)
+  # Whole models and runs in the simulator reach no code that the CPU's run and the simulator's other tests miss.
+  set(models "*Like*:*EveryOp*:*Crowded*:*Bf16*:*Fp16*:*Promise*:*Fingerprints*:Large*:*StepCounts*")
+  set(runs "Bench.*:*Run.*:Meaning.*:Patience.*:*Predictor.*:TakeOver.*:UsersFiles.*")
+  if(LOCKSTEP_SANITIZE STREQUAL thread)
+    # One thread drives a device, so kernels, ops and models have no race.
+    list(REMOVE_ITEM device_folders device models)
+    set(device_filter "--gtest_filter=-${models}:*Doctor*:*Kernels*:*Cudnn*")
+    set(simulator_filter "${device_filter}:${runs}")
+    set(host_filter "--gtest_filter=-*Fuzz*:EveryCharacter.*:*.AHugeWord*")
+  else()
+    # KernelsOn has every kernel case, and sm_86 takes sm_90's kernels. The Variants have the other precisions.
+    set(device_filter "--gtest_filter=-*Doctor*:*.TheTableCovers*:Tasks/*_fp32:Tasks/*_tf32:Tasks/*_fp16")
+    set(simulator_filter "${device_filter}:${models}:${runs}:Each/KernelsOf.*:PortableKernels.*:*/KernelsOn.*/86")
+  endif()
 endif()
 
 # A test program exits with 77 when it cannot run here. None may download, but from a mock of its own.
@@ -45,7 +51,8 @@ target_link_libraries(collectives_tests PRIVATE collectives_test_objects test_su
 lockstep_test(collectives release collectives_tests)
 
 # What runs on CPUs, in the simulator and on real GPUs.
-file(GLOB sources CONFIGURE_DEPENDS device/*.cpp engine/*.cpp models/*.cpp training/*.cpp)
+list(TRANSFORM device_folders APPEND /*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS ${device_folders})
 add_library(device_test_objects OBJECT ${sources})
 target_link_libraries(device_test_objects PUBLIC test_support)
 add_executable(device_tests support/device_main.cpp)
@@ -55,6 +62,7 @@ if(LOCKSTEP_HAS_CUDA)
   target_sources(device_tests PRIVATE $<TARGET_OBJECTS:cube_kernel>)
 endif()
 lockstep_test(cpu library device_tests ${device_filter})
+set_tests_properties(cpu PROPERTIES COST 2000)  # under a sanitizer, the longest
 lockstep_test(cpu_avx2 release device_tests --gtest_filter=-Large*)
 set_tests_properties(cpu_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 lockstep_test(real_gpus release device_tests --gpu)

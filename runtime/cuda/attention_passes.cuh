@@ -296,12 +296,13 @@ __global__ void __launch_bounds__(kAttentionThreads, kResidentBlocks)
   do {
     core.sweep_over(queries, upstream, head_facts);
     sweep(core, nullptr, in.causal ? place.first_row : 0, any_key ? place.length : 0, add_tile);
-    queries.data += place.head_size * element_bytes(place.type);
-    upstream.data += place.head_size * element_bytes(place.type);
+    const int head_bytes = place.head_size * element_bytes(place.type);
+    queries.data += head_bytes;
+    upstream.data += head_bytes;
     head_facts += round_up(place.length, kFactsPadding);
   } while (++place.head % k.heads_per_block != 0);
-  place = place_block<Core>(in, Owns::keys,
-                            k.heads_per_block);  // again, since there was no register to keep it in
+  // Again, since there was no register to keep it in.
+  place = place_block<Core>(in, Owns::keys, k.heads_per_block);
 
   // Rows never mix, so whatever a masked key has gathered can wait until now to be thrown away.
   const std::int64_t* const mask = mask_of(in, place);
