@@ -124,20 +124,13 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = warpSize) {
 inline unsigned __ballot_sync(unsigned mask, int predicate) {
   return static_cast<unsigned>(cuda_sim::warp_barrier(cuda_sim::WarpOperation::kVote, mask, predicate, 0));
 }
-inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
-inline int __all_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate == 0) == 0; }
 
 [[noreturn]] inline void __trap() { cuda_sim::trap("__trap() was called"); }
 
 // Memory. Threads switch only at barriers, so every read-modify-write is atomic.
 
 inline void __threadfence() {}
-inline void __threadfence_block() {}
 
-template <class T>
-T __ldg(const T* address) {
-  return *address;
-}
 template <class T>
 T atomicExch(T* address, std::type_identity_t<T> value) {
   return std::exchange(*address, value);
@@ -149,33 +142,13 @@ T atomicAdd(T* address, std::type_identity_t<T> value) {
 inline unsigned atomicInc(unsigned* address, unsigned last) {
   return atomicExch(address, *address >= last ? 0 : *address + 1);
 }
-template <class T>
-T atomicOr(T* address, std::type_identity_t<T> value) {
-  return atomicExch(address, *address | value);
-}
-template <class T>
-T atomicMin(T* address, std::type_identity_t<T> value) {
-  return atomicExch(address, value < *address ? value : *address);
-}
-template <class T>
-T atomicMax(T* address, std::type_identity_t<T> value) {
-  return atomicExch(address, value > *address ? value : *address);
-}
-template <class T>
-T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
-  return atomicExch(address, *address == expected ? value : *address);
-}
 
 // Integers and bits.
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned>(std::uint64_t{a} * b >> 32); }
 inline int __popc(unsigned bits) { return std::popcount(bits); }
-inline int __clz(int bits) { return std::countl_zero(static_cast<unsigned>(bits)); }
-inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
-inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
-inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
 
 template <class A, class B, class Common = std::common_type_t<A, B>>
 requires std::is_arithmetic_v<Common> Common min(A a, B b) {
@@ -191,48 +164,22 @@ requires std::is_arithmetic_v<Common> Common max(A a, B b) {
 // Floating point. Kernels are compiled without contraction, so each operator rounds once.
 
 inline float __fadd_rn(float a, float b) { return a + b; }
-inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
-inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
-inline float __frcp_rn(float value) { return 1 / value; }
-inline float __fsqrt_rn(float value) { return sqrtf(value); }
 inline float __fdividef(float a, float b) { return a / b; }
-inline float __saturatef(float value) { return fminf(fmaxf(value, 0), 1); }
-inline double __dadd_rn(double a, double b) { return a + b; }
-inline double __dmul_rn(double a, double b) { return a * b; }
-inline float __uint2float_rn(unsigned value) { return static_cast<float>(value); }
-inline float __int2float_rn(int value) { return static_cast<float>(value); }
 
 namespace cuda_sim {
 inline float rounded_from(double (*function)(double), float value) {
   return static_cast<float>(function(value));
 }
 inline float rsqrt(double value) { return static_cast<float>(1 / sqrt(value)); }
-inline float sin_pi(double value) { return static_cast<float>(sin(M_PI * remainder(value, 2))); }
-inline float cos_pi(double value) { return static_cast<float>(cos(M_PI * remainder(value, 2))); }
 }  // namespace cuda_sim
-
-inline void sincospif(float value, float* sine, float* cosine) {
-  *sine = cuda_sim::sin_pi(value);
-  *cosine = cuda_sim::cos_pi(value);
-}
 
 // Macros, because some versions of glibc declare these names themselves.
 #define rsqrtf cuda_sim::rsqrt
-#define sinpif cuda_sim::sin_pi
-#define cospif cuda_sim::cos_pi
 // Rounded from double, since the float functions' last bits differ between versions of the C library.
 #define expf(value) cuda_sim::rounded_from(::exp, value)
-#define expm1f(value) cuda_sim::rounded_from(::expm1, value)
 #define logf(value) cuda_sim::rounded_from(::log, value)
-#define log1pf(value) cuda_sim::rounded_from(::log1p, value)
 #define log2f(value) cuda_sim::rounded_from(::log2, value)
-#define __expf expf
-#define __logf logf
-#define __log2f log2f
-#define __powf powf
-#define __sinf sinf
-#define __cosf cosf
 
 // NOLINTEND(bugprone-reserved-identifier)
