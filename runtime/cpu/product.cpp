@@ -19,14 +19,21 @@ namespace {
 constexpr std::int64_t kMostDepth = 400, kBlockWords = 100000, kMostColumns = 1536;
 /// A shallow product writes more than it reads, so it takes wide panels of this many words.
 constexpr std::int64_t kShallow = 64, kPanelWords = 32768;
-/// Rows of a that lie whole pages apart crowd one set of the cache. They are packed, unless few columns use
-/// them.
-constexpr std::int64_t kPage = 1024, kFewColumns = 64;
+constexpr std::int64_t kPage = 1024, kFewColumns = 64, kManyColumns = 512;
 constexpr std::int64_t kLine = 16, kTermsATurn = 32;
 
 /// The longest piece of `total` cut evenly into multiples of `unit`, none much longer than `most`.
 std::int64_t even_piece(std::int64_t total, std::int64_t most, std::int64_t unit) {
   return round_up(ceil_div(total, ceil_div(total, most)), unit);
+}
+
+/// Whether blocks of a, `depth` terms wide, repay a copy.
+bool packs_left(const Matmul& k, std::int64_t depth) {
+  if (k.transpose_a) return true;
+  // Rows that lie whole pages apart crowd one set of the first-level cache.
+  if (k.a_row() % kPage == 0) return k.n > kFewColumns;
+  // Rows with gaps fill the second level unevenly, and processors without AVX-512 have little of it.
+  return kLanes < kMaxLanes && k.a_row() > depth && k.n >= kManyColumns;
 }
 
 /// Brings the rows of a matrix into the cache, a few lines at a time.
@@ -140,7 +147,7 @@ class Product {
         part_(std::min(k.k, k.part())),
         depth_(even_piece(part_, kMostDepth, 8)),
         height_(even_piece(k.m, std::min<std::int64_t>(kBlockWords / depth_, 1024), kTileRows)),
-        reads_a_in_place_(!k.transpose_a && (k.a_row() % kPage != 0 || k.n <= kFewColumns)),
+        reads_a_in_place_(!packs_left(k, depth_)),
         panel_(kTileColumns * (k.n <= kFewColumns || depth_ <= kShallow
                                    ? std::clamp<std::int64_t>(kPanelWords / depth_ / kTileColumns, 1,
                                                               ceil_div(k.n, kTileColumns))
@@ -174,7 +181,8 @@ class Product {
     if (reads_a_in_place_)
       return {{const_cast<float*>(words), from.stride}, rows.size(), terms.size(), false};
     if (!k_.transpose_a) {
-      pack_rows(packed_a_, from, rows.size(), terms.size(), /*pairs=*/false);
+      for (std::int64_t row = 0; row < rows.size(); ++row)
+        std::copy_n(words + row * from.stride, terms.size(), packed_a_.row(row));
       return {packed_a_, rows.size(), terms.size(), false};
     }
     constexpr std::int64_t kTermsAtOnce = 8;  // as many as a set of the cache holds
