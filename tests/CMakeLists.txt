@@ -63,7 +63,9 @@ if(LOCKSTEP_HAS_CUDA)
 endif()
 lockstep_test(cpu library device_tests ${device_filter})
 set_tests_properties(cpu PROPERTIES COST 2000)  # under a sanitizer, the longest
-lockstep_test(cpu_avx2 release device_tests --gtest_filter=-Large*)
+# Without AVX-512, this would only repeat `cpu`.
+lockstep_test(cpu_avx2 release sh -c [[grep -q avx512f /proc/cpuinfo && exec "$0" "$@" || exit 77]]
+  $<TARGET_FILE:device_tests> --gtest_filter=-Large*)
 set_tests_properties(cpu_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 lockstep_test(real_gpus release device_tests --gpu)
 add_custom_target(library_tests DEPENDS host_tests device_tests)
